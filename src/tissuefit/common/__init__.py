@@ -1,0 +1,1 @@
+"""Errors, files, array types and progress bars: what every layer shares."""

@@ -1,0 +1,61 @@
+"""Finding the user's files."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from tissuefit.common.errors import TissuefitError, reason
+from tissuefit.common.types import PathLike
+
+MAX_DEPTH = 50
+
+
+def existing(path: PathLike) -> Path:
+    if not os.path.exists(path):
+        raise TissuefitError(f"{path}: no such file or folder. Check the path.")
+    return Path(path)
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder was left by an operating system or an editor."""
+    return name.startswith(".") or name.casefold() in {"__macosx", "thumbs.db", "desktop.ini"}
+
+
+def children(folder: Path) -> list[Path]:
+    """What a folder holds, in name order, without clutter."""
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if not is_clutter(name)]
+    except OSError as error:
+        raise TissuefitError(
+            f"{folder}: cannot be listed ({reason(error)}). Check its permissions."
+        ) from error
+
+
+def files_under(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Every file below a folder. Links are followed, except back to a folder above."""
+    if (real := folder.resolve()) in _above:
+        return
+    if len(_above) > MAX_DEPTH:
+        raise TissuefitError(f"{folder}: is over {MAX_DEPTH} folders deep. Move the files up.")
+    for child in children(folder):
+        if child.is_dir():
+            yield from files_under(child, (*_above, real))
+        else:
+            yield child
+
+
+def of_kind(files: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
+    return [file for file in files if file.suffix.lower() in suffixes]
+
+
+def gather(sources: Iterable[PathLike], suffixes: Collection[str], kind: str) -> list[Path]:
+    """The files that were named, and those with these suffixes in the folders that were."""
+    files: list[Path] = []
+    for path in map(existing, sources):
+        found = of_kind(files_under(path), suffixes) if path.is_dir() else [path]
+        if not found:
+            raise TissuefitError(
+                f"{path}: holds no {kind}. Give a folder with {', '.join(sorted(suffixes))} files."
+            )
+        files += found
+    return files
