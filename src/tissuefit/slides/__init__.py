@@ -1,0 +1,1 @@
+"""Reading slides and images, their scale, and where their tissue is."""

@@ -1,0 +1,55 @@
+"""Decoding and resampling, the same for training patches as for slides."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.types import Pixels, Size
+
+IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+_FORMATS = ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Open an ordinary image. Failures while it is decoded inside the block name the file."""
+    damage = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+    with (
+        explained(f"{path}: cannot be read as an image", "Replace or remove it.", *damage),
+        Image.open(path, formats=_FORMATS) as image,
+    ):
+        yield image
+
+
+def to_rgb(image: Image.Image) -> Pixels:
+    """8-bit RGB from any of Pillow's integer modes. What is transparent becomes white."""
+    if image.mode in {"I", "F"}:
+        name = getattr(image, "filename", "") or "The image"
+        raise TissuefitError(f"{name}: has 32-bit pixels of unknown range. Save it as 8-bit RGB.")
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        rgba = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", rgba.size, "white")
+        image.paste(rgba, mask=rgba)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def resample(pixels: Pixels, size: Size) -> Pixels:
+    """Resize without aliasing, and without the blur that averaging adds to a slight change."""
+    height, width = pixels.shape[:2]
+    if (width, height) == size:
+        return pixels
+    method = cv2.INTER_AREA if width >= 1.4 * size[0] else cv2.INTER_CUBIC
+    return np.asarray(cv2.resize(pixels, size, interpolation=method))
+
+
+def mirror_to(pixels: Pixels, size: Size) -> Pixels:
+    """Extend an image to the right and down with its reflection, to at least this size."""
+    right, down = max(size[0] - pixels.shape[1], 0), max(size[1] - pixels.shape[0], 0)
+    return np.pad(pixels, ((0, down), (0, right), (0, 0)), "symmetric") if right or down else pixels

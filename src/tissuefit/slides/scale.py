@@ -1,0 +1,67 @@
+"""Scale, in microns per pixel (mpp). It is stated or read from the file, and never guessed."""
+
+import math
+
+from tissuefit.common.errors import TissuefitError
+
+#: From a 250x objective to a slide's smallest overview. 300 dpi is 85 mpp, and 72 dpi is 353.
+PLAUSIBLE_MPP = (0.02, 40.0)
+MAX_UPSAMPLING = 4
+#: Scales this close are one scale: resampling by so little would only blur the image.
+SAME_SCALE = 0.02
+#: A stated scale this close to the file's is taken as a rounded form of it.
+AGREEMENT = 0.1
+
+Mpp = tuple[float, float]
+
+
+def is_plausible(mpp: float) -> bool:
+    return PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
+
+
+def check_stated(mpp: float | None) -> None:
+    if mpp is not None and not is_plausible(mpp):
+        raise TissuefitError(
+            f"--mpp {mpp:g} is not a microscope's scale. Give microns per pixel, from "
+            f"{PLAUSIBLE_MPP[0]:g} to {PLAUSIBLE_MPP[1]:g}: 20x is about 0.5 and 40x about 0.25."
+        )
+
+
+def reconcile(name: object, recorded: Mpp | None, stated: float | None, force: bool) -> Mpp | None:
+    """A slide's scale, from what its file records and what the user states."""
+    check_stated(stated)
+    if stated is None:
+        if force:
+            raise TissuefitError("--force-mpp needs a scale to force. Pass --mpp with it.")
+        return recorded
+    if recorded is None or force:
+        return stated, stated
+    if not all(math.isclose(axis, stated, rel_tol=AGREEMENT) for axis in recorded):
+        raise TissuefitError(
+            f"{name}: records {recorded[0]:.4g} microns per pixel, but --mpp says {stated:g}. "
+            "Leave out --mpp, or add --force-mpp if the file is wrong."
+        )
+    return recorded
+
+
+def step_for(name: object, source_mpp: float | None, model_mpp: float | None) -> float:
+    """How many of the source's pixels span one of the model's."""
+    if source_mpp is None and model_mpp is None:
+        return 1.0
+    if source_mpp is None:
+        raise TissuefitError(
+            f"{name}: has no usable scale, and the model works at {model_mpp:g} microns per "
+            "pixel. Pass the slide's scale with --mpp."
+        )
+    if model_mpp is None:
+        raise TissuefitError(
+            f"{name}: is at {source_mpp:.4g} microns per pixel, but the model has no scale. "
+            "Fit the model again with --mpp, the scale of its training patches."
+        )
+    if source_mpp > model_mpp * MAX_UPSAMPLING:
+        raise TissuefitError(
+            f"{name}: at {source_mpp:.4g} microns per pixel, it is over {MAX_UPSAMPLING} times "
+            f"coarser than the model's {model_mpp:g}. Use a scan at a higher magnification."
+        )
+    step = model_mpp / source_mpp
+    return 1.0 if math.isclose(step, 1, rel_tol=SAME_SCALE) else step

@@ -1,0 +1,78 @@
+"""A slide as a model sees it: resampled to the model's scale."""
+
+import math
+from itertools import product
+
+import numpy as np
+
+from tissuefit.common.errors import TissuefitError
+from tissuefit.common.progress import progress
+from tissuefit.common.threads import prefetch
+from tissuefit.common.types import Pixels, Size
+from tissuefit.slides.pixels import mirror_to
+from tissuefit.slides.scale import Mpp, step_for
+from tissuefit.slides.slide import Slide
+
+_OVERVIEW_BLOCK = 2048
+
+
+def check_fills_patch(name: object, size: Size, patch_size: Size) -> None:
+    """Refuse an image so small that a patch of it would be nearly all reflection."""
+    if 4 * size[0] < patch_size[0] or 4 * size[1] < patch_size[1]:
+        raise TissuefitError(
+            f"{name}: is {size[0]} x {size[1]} pixels at the model's scale, too small for its "
+            f"patches of {patch_size[0]} x {patch_size[1]}. Check --mpp, or use a larger image."
+        )
+
+
+class View:
+    """Reads a slide in the model's pixels, which start at the slide's top left corner.
+
+    Attributes:
+        mpp: The slide's scale, or None if the model has none either.
+        size: The slide's width and height in the model's pixels.
+    """
+
+    def __init__(self, slide: Slide, mpp: Mpp | None, model_mpp: float | None) -> None:
+        self.slide = slide
+        self.mpp = mpp
+        name = f"{slide.path} ({slide.scale_note})" if slide.scale_note else slide.path
+        step_x, step_y = (step_for(name, axis, model_mpp) for axis in mpp or (None, None))
+        self.size = round(slide.size[0] / step_x), round(slide.size[1] / step_y)
+
+    def read(self, left: int, top: int, size: Size) -> Pixels:
+        """RGB pixels. Past the right and bottom edges, the slide continues as its reflection."""
+        right, bottom = min(left + size[0], self.size[0]), min(top + size[1], self.size[1])
+        # Start early enough to hold all that is to be reflected.
+        x, y = (
+            max(min(left, 2 * right - left - size[0]), 0),
+            max(min(top, 2 * bottom - top - size[1]), 0),
+        )
+        pixels = _read_scaled(self.slide, self.size, x, y, right, bottom)
+        return mirror_to(pixels, (left - x + size[0], top - y + size[1]))[top - y :, left - x :]
+
+
+def overview(slide: Slide, size: Size) -> Pixels:
+    """The whole slide at this size, read in blocks so that one without a pyramid fits in memory."""
+    # A block is at most _OVERVIEW_BLOCK pixels a side in the level that it is read from.
+    shrink = slide.size[0] / size[0]
+    level = max(downsample for downsample in slide.downsamples if downsample <= max(shrink, 1))
+    side = math.ceil(_OVERVIEW_BLOCK * min(level / shrink, 1))
+    corners = list(product(range(0, size[1], side), range(0, size[0], side)))
+    picture = np.empty((size[1], size[0], 3), np.uint8)
+
+    def fill(corner: tuple[int, int]) -> None:
+        top, left = corner
+        right, bottom = min(left + side, size[0]), min(top + side, size[1])
+        picture[top:bottom, left:right] = _read_scaled(slide, size, left, top, right, bottom)
+
+    with progress("Finding tissue", len(corners)) as advance:
+        for _ in prefetch(fill, corners):
+            advance(1)
+    return picture
+
+
+def _read_scaled(slide: Slide, whole: Size, left: int, top: int, right: int, bottom: int) -> Pixels:
+    """A box of the image that the slide would be if it were resized to ``whole``."""
+    x, y = slide.size[0] / whole[0], slide.size[1] / whole[1]
+    return slide.read((left * x, top * y, right * x, bottom * y), (right - left, bottom - top))
