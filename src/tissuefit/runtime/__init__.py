@@ -1,0 +1,1 @@
+"""Runs one PyTorch graph on OpenVINO, CUDA or MPS."""

@@ -1,0 +1,125 @@
+"""Compiling a program for this CPU with OpenVINO, caching it, and streaming patches through it."""
+
+import io
+import logging
+import os
+import platform
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache as once
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from threadpoolctl import threadpool_limits
+
+from tissuefit.common import cache
+from tissuefit.common.errors import TissuefitError, reason
+from tissuefit.common.progress import progress
+from tissuefit.common.types import Floats, Pixels
+from tissuefit.runtime.program import Program
+
+#: How far compiled features may lie from PyTorch's, relative to the spread between patches.
+TOLERANCE = 0.2
+
+_THROUGHPUT = {"PERFORMANCE_HINT": "THROUGHPUT", "ENABLE_CPU_PINNING": False}
+_log = logging.getLogger(__name__)
+
+
+class NotCompilableError(Exception):
+    """OpenVINO cannot convert the graph, or gets it wrong at every precision."""
+
+
+class OpenVinoRunner:
+    def __init__(self, compiled: ov.CompiledModel, precision: str) -> None:
+        self.compiled = compiled
+        self.grid: int = compiled.output().shape[1]
+        self.name = f"openvino-{precision.partition('-')[0]}"
+
+    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Floats]:
+        # Twice as many requests as run at once, so that no core waits for Python.
+        depth = 2 * self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        running: deque[ov.InferRequest] = deque()
+
+        def finish(request: ov.InferRequest) -> Floats:
+            request.wait()
+            cells = request.get_output_tensor().data[0]
+            return np.asarray(cells.mean((0, 1)) if weights is None else cells @ weights)
+
+        with threadpool_limits(1, "blas"):  # Idle BLAS threads spin, on the cores we need.
+            for patch in patches:
+                full = len(running) == depth
+                request = running.popleft() if full else self.compiled.create_infer_request()
+                if full:
+                    yield finish(request)
+                request.get_input_tensor().data[0] = patch
+                request.start_async()
+                running.append(request)
+            yield from map(finish, running)
+
+
+def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
+    """Compile at the fastest precision that gives PyTorch's features, or load that result."""
+    offered = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    floats = ["bf16", "f32"] if "BF16" in offered and ceiling != "f32" else ["f32"]
+    x86 = platform.machine().lower() in {"x86_64", "amd64"}
+    int8 = program.has_int8 and ceiling is None and x86
+    # An int8 graph still has float layers, so it comes in two kinds.
+    precisions = [f"int8-{kind}" for kind in floats if int8] + floats
+    cpu = _core().get_property("CPU", "FULL_DEVICE_NAME"), os.environ.get("ONEDNN_MAX_CPU_ISA")
+    identity = program.identity, ov.get_version(), cpu, precisions
+    files = {precision: cache.entry(f".{precision}.blob", *identity) for precision in precisions}
+
+    for precision, file in files.items():
+        with suppress(OSError, RuntimeError):  # Absent or damaged: it is compiled again.
+            blob = io.BytesIO(file.read_bytes())
+            return OpenVinoRunner(_core().import_model(blob, "CPU", _THROUGHPUT), precision)
+
+    with progress("Compiling the encoder for this CPU"):
+        runner, precision = _compile_checked(program, precisions)
+    if program.identity is not None:
+        cache.store(files[precision], runner.compiled.export_model().getvalue())
+    return runner
+
+
+def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoRunner, str]:
+    import torch
+
+    probes = program.probes()
+    graph = program.build(False)
+    with torch.no_grad():
+        expected = graph(torch.from_numpy(probes)).mean((1, 2)).numpy()
+    spread = np.linalg.norm(expected - expected.mean(0))
+    for precision in precisions:
+        int8, _, float_type = precision.rpartition("-")
+        hint = {"INFERENCE_PRECISION_HINT": float_type}
+        try:
+            model = _convert(program.build(True) if int8 else graph, probes[:1])
+            compiled = _core().compile_model(model, "CPU", _THROUGHPUT | hint)
+            runner = OpenVinoRunner(compiled, precision)
+            error = np.linalg.norm(np.stack(list(runner.run(probes))) - expected) / spread
+        except TissuefitError:
+            raise
+        except Exception as failure:  # Export and conversion raise many unrelated types.
+            cause = reason(failure)
+        else:
+            _log.debug("%s is %.3f from PyTorch", precision, error)
+            if error <= TOLERANCE:
+                return runner, precision
+            cause = "its results differ from PyTorch's"
+        _log.info("Not running at %s: %s", precision, cause)
+    raise NotCompilableError(cause)
+
+
+def _convert(graph: Any, example: Pixels) -> ov.Model:
+    import torch
+
+    model: ov.Model = ov.convert_model(torch.export.export(graph, (torch.from_numpy(example),)))
+    model.reshape(list(example.shape))
+    return model
+
+
+@once
+def _core() -> ov.Core:
+    return ov.Core()

@@ -1,0 +1,39 @@
+"""What a runtime is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from tissuefit.common.types import Floats, Pixels
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class Program:
+    """A graph from uint8 patches (N, H, W, 3) to features per cell (N, G, G, D).
+
+    Attributes:
+        build: Makes the graph, in its int8 form if passed True. A cached run never calls it.
+        has_int8: Whether there is an int8 form.
+        probes: Makes a few patches on which a compiled graph is checked against PyTorch.
+        identity: Changes whenever the graph does. With None, nothing is cached.
+    """
+
+    build: Callable[[bool], nn.Module]
+    has_int8: bool
+    probes: Callable[[], Pixels]
+    identity: str | None
+
+
+class Runner(Protocol):
+    #: The runtime and its precision, such as ``openvino-int8``.
+    name: str
+    #: G, the cells along a patch's side.
+    grid: int
+
+    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Floats]:
+        """For each patch in order, its cells' mean (D,), or its cells times weights (G, G, C)."""
