@@ -1,0 +1,154 @@
+"""A recipe made runnable. With a warm cache, nothing here imports PyTorch."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import msgspec
+import safetensors.numpy
+
+from tissuefit.common import cache
+from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.progress import progress
+from tissuefit.common.types import Floats, PathLike, Pixels, Size
+from tissuefit.features.catalogue import CATALOGUE, INT8_ARCHITECTURES
+from tissuefit.features.phantoms import phantoms
+from tissuefit.features.recipe import MAX_LEVEL, MAX_LEVELS, MIN_SIDE, Channels, Recipe
+from tissuefit.runtime import devices
+from tissuefit.runtime.program import Program, Runner
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from tissuefit.features.graph import PyramidGraph
+
+#: Part of every cache key. Raise it when a change to this package alters the graph.
+GRAPH_VERSION = 1
+_CALIBRATION_PATCHES = 16
+_PROBE_PATCHES = 4
+
+
+@dataclass
+class Extractor:
+    """Everything needed to turn patches into features, compiled on first use.
+
+    Attributes:
+        calibration: The int8 ranges, or empty for a graph that is not quantised.
+        bundled: The encoder's weights as safetensors, if they are not to be downloaded.
+        module: The user's own network, which gives the structure for ``bundled``.
+    """
+
+    recipe: Recipe
+    calibration: dict[str, Floats] = field(default_factory=dict, repr=False)
+    bundled: bytes | None = field(default=None, repr=False)
+    module: nn.Module | None = field(default=None, repr=False)
+    device: str = "auto"
+
+    @classmethod
+    def create(
+        cls,
+        encoder: PathLike | nn.Module,
+        levels: Sequence[int],
+        patch_size: Size,
+        *,
+        stages: Sequence[str] | None = None,
+        normalisation: tuple[Channels, Channels] | None = None,
+        int8: bool = True,
+        device: str = "auto",
+    ) -> Extractor:
+        """Resolve an encoder's name and calibrate it. Neither depends on the user's images."""
+        devices.check_device(device)
+        if not 0 < len(levels) <= MAX_LEVELS or not all(MIN_SIDE <= n <= MAX_LEVEL for n in levels):
+            raise TissuefitError(
+                f"--levels {','.join(map(str, levels))}: give 1 to {MAX_LEVELS} sizes "
+                f"from {MIN_SIDE} to {MAX_LEVEL} pixels, such as 224,160,112."
+            )
+        module, bundled = None, None
+        if isinstance(encoder, str) and encoder in CATALOGUE:
+            found = CATALOGUE[encoder]
+        else:
+            from tissuefit.features import resolve
+
+            if isinstance(encoder, str | os.PathLike):
+                found, bundled = resolve.from_name(os.fspath(encoder))
+            else:
+                module = encoder
+                found, bundled = resolve.from_module(encoder)
+        mean, std = normalisation or (found.mean, found.std)
+        found = msgspec.structs.replace(
+            found, mean=mean, std=std, stages=tuple(stages or found.stages)
+        )
+        recipe = Recipe(found, tuple(map(int, levels)), patch_size)
+        extractor = cls(recipe, {}, bundled, module, device)
+        if int8 and found.library == "timm" and found.architecture in INT8_ARCHITECTURES:
+            extractor.calibration = extractor._calibrate()
+        return extractor
+
+    def features(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+        """The feature vector (D,) of each patch."""
+        return self.runner.run(patches)
+
+    def cell_scores(self, patches: Iterable[Pixels], weights: Floats) -> Iterator[Floats]:
+        """Each patch's cells times ``weights`` (D, C), as (G, G, C)."""
+        return self.runner.run(patches, weights)
+
+    @cached_property
+    def runner(self) -> Runner:
+        # A user's module has code that no hash of ours covers, so it is never cached.
+        identity = self.identity if self.module is None else None
+        probes = partial(phantoms, _PROBE_PATCHES, self.recipe.patch_size)
+        program = Program(self.build, bool(self.calibration), probes, identity)
+        return devices.start(program, self.device)
+
+    @property
+    def identity(self) -> str:
+        content = msgspec.json.encode((GRAPH_VERSION, self.recipe))
+        return hashlib.sha256(content + safetensors.numpy.save(self.calibration)).hexdigest()
+
+    def build(self, rounding: bool = False) -> PyramidGraph:
+        """The PyTorch graph, with its values rounded to 8 bits if ``rounding``."""
+        from tissuefit.features import int8
+        from tissuefit.features.graph import PyramidGraph
+        from tissuefit.features.networks import networks_for
+
+        name = self.recipe.encoder.architecture
+        if self.recipe.encoder.library == "user" and self.module is None:
+            raise TissuefitError(
+                f"This model was fitted on your own torch module, {name}, and a model file holds "
+                f"no code. Open it in Python: tissuefit.load(path, encoder={name}())."
+            )
+        networks = networks_for(self.recipe, self.bundled, self.module)
+        problem = f"The encoder {name} cannot run at levels {list(self.recipe.levels)}"
+        kinds = RuntimeError, AssertionError, AttributeError, ValueError
+        with explained(problem, "Choose other levels or stages.", *kinds):
+            graph = PyramidGraph(self.recipe, networks)
+        if self.calibration:
+            int8.apply(graph, self.calibration, rounding=rounding)
+        return graph
+
+    def release(self) -> None:
+        """Free the compiled graph's memory. The next use loads it again."""
+        self.__dict__.pop("runner", None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in self.__dict__.items() if name != "runner"}
+
+    def _calibrate(self) -> dict[str, Floats]:
+        recipe = msgspec.structs.replace(self.recipe, patch_size=(224, 224))
+        plain = Extractor(recipe, bundled=self.bundled)
+        file = cache.entry(".safetensors", plain.identity)
+        try:
+            return safetensors.numpy.load_file(file)
+        except (OSError, safetensors.SafetensorError):
+            with progress("Preparing the encoder"):
+                from tissuefit.features import int8
+
+                patches = phantoms(_CALIBRATION_PATCHES, recipe.patch_size)
+                calibration = int8.calibrate(plain.build(), patches)
+        cache.store(file, safetensors.numpy.save(calibration))
+        return calibration

@@ -1,0 +1,127 @@
+"""The one graph from pixels to features, which fitting, predicting and mapping all run."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tissuefit.common.errors import TissuefitError
+from tissuefit.features.recipe import Recipe
+
+
+class PyramidGraph(nn.Module):
+    """Resize, normalise, encode and pool: uint8 (N, H, W, 3) to float (N, G, G, D).
+
+    Every stage of every level is pooled onto one grid of G x G cells in a way that keeps its
+    mean. The mean over cells is therefore the paper's feature vector (Eq. 4 to 8), while the
+    cells still say where in the patch each feature was found.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, recipe: Recipe, networks: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+        self.stages = recipe.encoder.stages
+        self.resizers = nn.ModuleList(_Resize(recipe.patch_size, level) for level in recipe.levels)
+        self.register_buffer("mean", 255 * torch.tensor(recipe.encoder.mean).view(3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(recipe.encoder.std).view(3, 1, 1))
+        self.float().eval().requires_grad_(False)
+
+        unknown = set(self.stages) - dict(networks[0].named_modules()).keys()
+        if unknown or not self.stages:
+            names = ", ".join(name for name, _ in networks[0].named_children())
+            cause = f"has no submodule {min(unknown)!r}" if unknown else "names no stages itself"
+            raise TissuefitError(f"The encoder {cause}. In Python, pass stages from {names}.")
+        blank = torch.zeros(1, *recipe.patch_size[::-1], 3, dtype=torch.uint8)
+        sides = [stage.shape[-1] for stage in self._stage_maps(blank)]
+        grid = 7 if sides[0] % 7 == 0 else 8
+        self.pools = nn.ModuleList(_Pool(side, grid) for side in sides)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        stages = self._stage_maps(patches)
+        return torch.cat([pool(stage) for pool, stage in zip(self.pools, stages, strict=True)], -1)
+
+    def _stage_maps(self, patches: Tensor) -> list[Tensor]:
+        images = (patches.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        return [
+            stage
+            for resize, network in zip(self.resizers, self.networks, strict=True)
+            for stage in _run_stages(network, self.stages, resize(images))
+        ]
+
+
+def _run_stages(network: nn.Module, stages: Sequence[str], images: Tensor) -> list[Tensor]:
+    seen: dict[str, Tensor] = {}
+    channels_last = getattr(network, "output_fmt", None) == "NHWC"
+
+    def keep(name: str, module: nn.Module, inputs: object, output: Tensor) -> None:
+        seen[name] = _as_map(output, channels_last)
+
+    with ExitStack() as hooks:
+        for name in stages:
+            stage = network.get_submodule(name)
+            hooks.enter_context(stage.register_forward_hook(partial(keep, name)))
+        try:
+            network(images)
+        except RuntimeError:  # A classifier after the stages need not take every level.
+            if seen.keys() != set(stages):
+                raise
+    if unused := set(stages) - seen.keys():
+        raise TissuefitError(f"The encoder never calls {min(unused)!r}. Name a stage that it does.")
+    return [seen[name] for name in stages]
+
+
+def _as_map(output: Tensor, channels_last: bool) -> Tensor:
+    """A stage's output as (N, C, S, S), safe from later operations in place."""
+    if output.ndim == 2:
+        return output[:, :, None, None].clone()
+    if output.ndim == 3:  # Tokens, after any class and register tokens.
+        side = math.isqrt(output.shape[1])
+        tokens = F.layer_norm(output[:, -side * side :], output.shape[-1:])
+        return tokens.reshape(-1, side, side, tokens.shape[-1]).permute(0, 3, 1, 2)
+    return (output.permute(0, 3, 1, 2) if channels_last else output).clone()
+
+
+class _Resize(nn.Module):
+    """Antialiased bilinear resizing as two matrix products, which every runtime does quickly."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, size: tuple[int, int], level: int) -> None:
+        super().__init__()
+        self.needed = size != (level, level)
+        for name, length in zip(("columns", "rows"), size, strict=True):
+            identity = torch.eye(length)[None, None]
+            matrix = F.interpolate(identity, (level, length), mode="bilinear", antialias=True)
+            self.register_buffer(name, matrix[0, 0])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.rows @ F.linear(images, self.columns) if self.needed else images
+
+
+class _Pool(nn.Module):
+    """Area-weighted pooling from (N, C, S, S) to (N, G, G, C)."""
+
+    overlap: Tensor
+
+    def __init__(self, side: int, grid: int) -> None:
+        super().__init__()
+        self.grid = grid
+        self.kernel = max(k for k in range(1, max(side // grid, 1) + 1) if side % k == 0)
+        rest = side // self.kernel
+        overlap = torch.eye(rest).repeat_interleave(grid, 0).view(grid, rest, rest).mean(1)
+        self.register_buffer("overlap", torch.kron(overlap, overlap))
+
+    def forward(self, stage: Tensor) -> Tensor:
+        if self.kernel > 1:
+            stage = F.avg_pool2d(stage, self.kernel)
+        if stage.shape[-1] != self.grid:
+            stage = F.linear(stage.flatten(2), self.overlap).unflatten(2, (self.grid, self.grid))
+        return stage.permute(0, 2, 3, 1)

@@ -1,0 +1,91 @@
+"""Building an encoder's PyTorch network and loading its weights."""
+
+import copy
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from torch import nn
+
+from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.features import weights
+from tissuefit.features.recipe import Encoder, Recipe
+
+_UNFIT = (RuntimeError, TypeError, ValueError, AssertionError, KeyError)
+
+
+def networks_for(
+    recipe: Recipe, bundled: bytes | None, module: nn.Module | None
+) -> list[nn.Module]:
+    """A network for each level. They are one object, unless it is tied to an input size."""
+    encoder = recipe.encoder
+    state = weights.deserialise(bundled or weights.download(encoder))
+    remedy = "Check that the weights belong to this architecture, and that it takes these levels."
+    with explained(f"The encoder {encoder.architecture} cannot be built", remedy, *_UNFIT):
+        if encoder.library == "timm":
+            return _timm_networks(recipe, state)
+        network = _create(encoder) if module is None else copy.deepcopy(module).cpu()
+        _require(network, state)
+        network.load_state_dict(state, strict=False)
+        return [network] * len(recipe.levels)
+
+
+def skeleton(encoder: Encoder) -> nn.Module:
+    """The network's structure, with no memory behind its tensors."""
+    remedy = "Upgrade timm, or choose another encoder."
+    with (
+        explained(f"The encoder {encoder.architecture} cannot be built", remedy, *_UNFIT),
+        torch.device("meta"),
+    ):
+        return _create(encoder)
+
+
+def missing_keys(network: nn.Module, state: weights.State) -> list[str]:
+    return [
+        key
+        for key in network.state_dict()
+        if key not in state and not key.endswith("num_batches_tracked")
+    ]
+
+
+def _require(network: nn.Module, state: weights.State) -> None:
+    if missing := missing_keys(network, state):
+        raise TissuefitError(
+            f"The weights lack {len(missing)} tensors of {type(network).__name__}, such as "
+            f"{missing[0]}. Give the architecture that they were saved from."
+        )
+
+
+def _timm_networks(recipe: Recipe, state: weights.State) -> list[nn.Module]:
+    encoder = recipe.encoder
+    outline: Any = skeleton(encoder)
+    if encoder.weights.source == "local":  # timm would leave missing tensors random.
+        _require(outline, state)
+
+    def load(**size: int) -> nn.Module:
+        # Going through timm's loader resamples position embeddings to the size.
+        source = {"state_dict": dict(state), "custom_load": False}
+        return _create(encoder, pretrained=True, pretrained_cfg_overlay=source, **size)
+
+    if outline.pretrained_cfg.get("fixed_input_size"):
+        return [load(img_size=level) for level in recipe.levels]
+    return [load()] * len(recipe.levels)
+
+
+def _create(encoder: Encoder, **options: Any) -> nn.Module:
+    network: Any
+    if encoder.library == "torchvision":
+        network = torchvision.models.get_model(encoder.architecture)
+        network.fc = nn.Identity()
+    else:
+        # A model file may shape the network, but not tell timm to open other files.
+        shape = {
+            name: value
+            for name, value in encoder.arguments.items()
+            if not name.startswith(("pretrained", "checkpoint", "cache"))
+        }
+        create = timm.models.model_entrypoint(encoder.architecture)
+        network = create(**{**shape, "num_classes": 0, **options})
+    assert isinstance(network, nn.Module)
+    return network

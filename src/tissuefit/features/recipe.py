@@ -1,0 +1,49 @@
+"""The description of a feature graph, as a model file stores it."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+MAX_PATCH_SIDE = 4096
+MIN_SIDE = 16
+MAX_LEVEL = 1024
+MAX_LEVELS = 8
+
+Channels = tuple[float, float, float]
+PatchSide = Annotated[int, Meta(ge=MIN_SIDE, le=MAX_PATCH_SIDE)]
+Level = Annotated[int, Meta(ge=MIN_SIDE, le=MAX_LEVEL)]
+
+
+class Weights(Struct, frozen=True):
+    """Where an encoder's weights come from.
+
+    ``sha256`` is of the whole file, except that torchvision publishes only its first digits.
+    """
+
+    source: Literal["hub", "torchvision", "local"]
+    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{10,64}$")]
+    repository: str | None = None
+    revision: str | None = None
+
+
+class Encoder(Struct, frozen=True):
+    """A network, the submodules whose outputs are pooled, and its input's normalisation.
+
+    ``mean`` and ``std`` are for pixel values from 0 to 1.
+    """
+
+    library: Literal["timm", "torchvision", "user"]
+    architecture: str
+    stages: Annotated[tuple[str, ...], Meta(min_length=1)]
+    weights: Weights
+    mean: Channels = (0.485, 0.456, 0.406)
+    std: Channels = (0.229, 0.224, 0.225)
+    arguments: dict[str, Any] = {}
+
+
+class Recipe(Struct, frozen=True):
+    """An encoder over a pyramid: each level is the side to which a patch is resized."""
+
+    encoder: Encoder
+    levels: Annotated[tuple[Level, ...], Meta(min_length=1, max_length=MAX_LEVELS)]
+    patch_size: tuple[PatchSide, PatchSide]

@@ -1,0 +1,93 @@
+"""Turning what the user passed as an encoder, other than a short name, into an ``Encoder``."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from msgspec.structs import replace
+
+from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.features import weights
+from tissuefit.features.catalogue import CATALOGUE
+from tissuefit.features.networks import missing_keys, skeleton
+from tissuefit.features.recipe import Encoder, Weights
+
+_STAGES = 4
+
+
+def from_module(module: torch.nn.Module) -> tuple[Encoder, bytes]:
+    content = weights.serialise(module.state_dict())
+    return Encoder("user", type(module).__name__, (), weights.local(content)), content
+
+
+def from_name(name: str) -> tuple[Encoder, bytes | None]:
+    """The encoder, and its weights if they are local."""
+    path = Path(name)
+    if name.startswith(("hf-hub:", "hf_hub:")):
+        return _from_hub(name.partition(":")[2]), None
+    if timm.is_model(name):
+        with explained(f"--encoder {name}", "See timm.list_pretrained().", RuntimeError):
+            published = timm.get_pretrained_cfg(name)
+        if published and published.hf_hub_id:
+            return _from_hub(published.hf_hub_id), None
+    if path.is_dir():
+        content = weights.serialise(weights.read(path / weights.HUB_WEIGHTS))
+        return _from_config(path / "config.json", weights.local(content)), content
+    if path.is_file():
+        return _from_weights_file(path)
+    raise TissuefitError(
+        f"--encoder {name}: is not a file, a folder or a pretrained timm model. "
+        f"Short names are {', '.join(CATALOGUE)}."
+    )
+
+
+def _from_hub(name: str) -> Encoder:
+    repository, _, wanted = name.partition("@")
+    config = weights.hub_file(repository, "config.json", wanted or None)
+    revision = config.parent.name  # The hub's cache keeps each commit in a folder of its name.
+    with weights.hub_file(repository, weights.HUB_WEIGHTS, revision).open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    return _from_config(config, Weights("hub", sha256, repository, revision))
+
+
+def _from_config(file: Path, origin: Weights) -> Encoder:
+    remedy = "Give a model as timm saves it: config.json and model.safetensors."
+    with explained(f"{file}: is not a timm configuration", remedy, OSError, ValueError, KeyError):
+        config = json.loads(file.read_bytes())
+        arguments = config.get("model_args", {})
+        encoder = Encoder("timm", config["architecture"], (), origin, arguments=arguments)
+    settings = config.get("pretrained_cfg", config)
+    return replace(
+        encoder,
+        stages=_default_stages(skeleton(encoder)),
+        mean=tuple(settings.get("mean", encoder.mean)),
+        std=tuple(settings.get("std", encoder.std)),
+    )
+
+
+def _default_stages(network: Any) -> tuple[str, ...]:
+    """The last output at each stride, or four evenly spaced blocks if there is one stride."""
+    outputs = list(getattr(network, "feature_info", ()))
+    by_stride = {output["reduction"]: output["module"] for output in outputs}
+    if len(by_stride) > 1:
+        return tuple(name for stride, name in by_stride.items() if stride >= 4)
+    ends = sorted({-(-len(outputs) * part // _STAGES) for part in range(1, _STAGES + 1)} - {0})
+    return tuple(outputs[end - 1]["module"] for end in ends)
+
+
+def _from_weights_file(file: Path) -> tuple[Encoder, bytes]:
+    state = weights.read(file)
+    # ResNet34's weights include all of ResNet18's keys, so the largest match is the right one.
+    networks = {name: skeleton(encoder) for name, encoder in CATALOGUE.items()}
+    shared = {name: len(state.keys() & net.state_dict().keys()) for name, net in networks.items()}
+    nearest = max(networks, key=lambda name: (shared[name], -len(networks[name].state_dict())))
+    if missing := missing_keys(networks[nearest], state):
+        raise TissuefitError(
+            f"{file}: holds no complete encoder with a short name ({nearest} would need "
+            f"{missing[0]}). For other timm models, give a folder with config.json too."
+        )
+    content = weights.serialise(state)
+    return replace(CATALOGUE[nearest], weights=weights.local(content)), content
