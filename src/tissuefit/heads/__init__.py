@@ -1,0 +1,1 @@
+"""Closed-form classifiers on features."""
