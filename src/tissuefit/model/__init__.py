@@ -1,0 +1,1 @@
+"""A method's parts put together, and the .tfit file that stores them."""

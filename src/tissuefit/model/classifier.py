@@ -1,0 +1,107 @@
+"""A fitted classifier, and its predictions for loose images."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tissuefit.common.outputs import staged_file, write_csv
+from tissuefit.common.types import Floats, PathLike
+from tissuefit.data.patches import Source, name_of
+from tissuefit.features.extractor import Extractor
+from tissuefit.features.images import encode
+from tissuefit.heads.linear import LinearHead
+from tissuefit.model.fingerprints import Fingerprints
+from tissuefit.slides.scale import check_stated, step_for
+
+#: A mask has 8 bits, and 0 is glass.
+MAX_CLASSES = 255
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What a model says of some images.
+
+    Attributes:
+        paths: Each image's file, or None for one that was passed in memory.
+        probabilities: (images, classes), with columns in the order of ``classes``.
+    """
+
+    paths: list[Path | None]
+    classes: tuple[str, ...]
+    probabilities: Floats
+
+    @property
+    def labels(self) -> list[str]:
+        """The most probable class of each image."""
+        return [self.classes[index] for index in self.probabilities.argmax(1)]
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a CSV table: ``path,label,prob_<class>...``."""
+        header = ["path", "label", *(f"prob_{name}" for name in self.classes)]
+        rows = zip(self.paths, self.labels, self.probabilities.round(6).tolist(), strict=True)
+        with staged_file(Path(path), overwrite=overwrite) as scratch:
+            write_csv(scratch, header, ([str(file or ""), label, *p] for file, label, p in rows))
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """Features, a head on them, and what is known of the training data.
+
+    Attributes:
+        counts: The number of training images in each class, in the head's order.
+        mpp: The scale of the training images, if it was stated.
+    """
+
+    method: str
+    counts: dict[str, int]
+    mpp: float | None
+    extractor: Extractor
+    head: LinearHead
+    trained_on: Fingerprints
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.counts)
+
+    @property
+    def id(self) -> str:
+        """Names the fitted function, so that results can be traced to it."""
+        described = msgspec.json.encode((self.extractor.recipe, self.classes, self.mpp))
+        return hashlib.sha256(described + self.head.weights.tobytes()).hexdigest()[:12]
+
+    def classify(
+        self, sources: Sequence[Source], mpp: float | None
+    ) -> tuple[Predictions, list[bytes]]:
+        """Predictions, and the hash of each image's pixels."""
+        check_stated(mpp)
+        step = None if mpp is None else step_for(name_of(sources[0]), mpp, self.mpp)
+        scores, digests = [], []
+        for features, digest in encode(self.extractor, sources, step):
+            scores.append(self.head.scores(features))
+            digests.append(digest)
+        paths = [source if isinstance(source, Path) else None for source in sources]
+        probabilities = self.head.probabilities(np.array(scores, float))
+        return Predictions(paths, self.classes, probabilities), digests
+
+    def describe(self) -> dict[str, Any]:
+        recipe = self.extractor.recipe
+        return {
+            "id": self.id,
+            "method": self.method,
+            "classes": list(self.classes),
+            "training_images": list(self.counts.values()),
+            "training_groups": len(self.trained_on.groups),
+            "mpp": self.mpp,
+            "patch_size": list(recipe.patch_size),
+            "encoder": recipe.encoder.weights.repository or recipe.encoder.architecture,
+            "stages": list(recipe.encoder.stages),
+            "levels": list(recipe.levels),
+            "features": len(self.head.weights),
+            "int8": bool(self.extractor.calibration),
+            "bundled": self.extractor.bundled is not None,
+        }

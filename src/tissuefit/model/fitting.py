@@ -1,0 +1,70 @@
+"""Fitting a classifier to labelled images."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tissuefit.common.errors import TissuefitError
+from tissuefit.common.types import PathLike
+from tissuefit.data.labelled import Data, read_examples, sources_of
+from tissuefit.features import methods
+from tissuefit.features.images import feature_matrix
+from tissuefit.heads.linear import LinearHead
+from tissuefit.model.classifier import MAX_CLASSES, Classifier
+from tissuefit.model.fingerprints import Fingerprints
+from tissuefit.slides.scale import check_stated
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def fit(
+    data: Data,
+    method: str,
+    encoder: PathLike | nn.Module | None,
+    levels: Sequence[int] | None,
+    stages: Sequence[str] | None,
+    mpp: float | None,
+    int8: bool,
+    device: str,
+) -> Classifier:
+    check_stated(mpp)
+    sources = sources_of(data)
+    examples = read_examples(sources)
+    counts = dict(sorted(Counter(example.label for example in examples).items()))
+    where = ", ".join(map(str, sources)) or "The data"
+    if len(counts) < 2:
+        raise TissuefitError(
+            f"{where}: has only the class {''.join(counts)!r}. Give at least two classes, "
+            "each in a folder of its own or labelled in a table."
+        )
+    if len(counts) > MAX_CLASSES:
+        raise TissuefitError(
+            f"{where}: has {len(counts)} classes, and the limit is {MAX_CLASSES}. "
+            "Check that the labels name kinds of tissue, and not images or patients."
+        )
+
+    images = [example.path for example in examples]
+    extractor = methods.extractor_for(images, method, encoder, levels, stages, int8, device)
+    features, digests = feature_matrix(extractor, images)
+    if not np.isfinite(features.sum()):
+        raise TissuefitError(
+            f"The encoder {encoder} gives features that are not finite. Check its weights."
+        )
+    if features.nbytes > 1 << 30:
+        extractor.release()
+
+    from tissuefit.heads.estimators import PDBLClassifier, TunedRidgeClassifier
+
+    estimator = PDBLClassifier() if method == "pdbl" else TunedRidgeClassifier()
+    codes = {label: code for code, label in enumerate(counts)}
+    fitted = estimator.fit(features, [codes[example.label] for example in examples]).head_
+    arrays = fitted.weights, fitted.bias, fitted.offset
+    weights, bias, offset = (np.ascontiguousarray(array, np.float32) for array in arrays)
+    head = LinearHead(weights, bias, offset, fitted.sharpness)
+    trained_on = Fingerprints.of(digests, [example.group for example in examples])
+    return Classifier(method, counts, mpp, extractor, head, trained_on)
