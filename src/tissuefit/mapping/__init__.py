@@ -1,0 +1,1 @@
+"""From a slide to a tissue map, its areas and its files."""

@@ -1,0 +1,112 @@
+"""The picture of a map: class colours over the slide, a legend and a scale bar."""
+
+import math
+from typing import Any
+
+import cv2
+import numpy as np
+
+from tissuefit.common.types import Pixels
+
+_OPACITY = 0.5
+_MARGIN = 28
+_LINE = 44
+_TEXT_SIZE = 28
+_WEIGHT = 400
+_LONGEST_NAME = 48
+_INK, _GREY = (25, 25, 25), (105, 105, 105)
+
+
+def draw_overlay(picture: Pixels, mask: Pixels, summary: dict[str, Any]) -> Pixels:
+    tinted = _tint(picture, mask, [entry["color"] for entry in summary["classes"].values()])
+    panel = _panel(summary, summary["width"] / picture.shape[1])
+    canvas = np.full(
+        (max(len(tinted), len(panel)), tinted.shape[1] + panel.shape[1], 3), 255, np.uint8
+    )
+    canvas[: len(tinted), : tinted.shape[1]] = tinted
+    canvas[: len(panel), tinted.shape[1] :] = panel
+    return canvas
+
+
+def _tint(picture: Pixels, mask: Pixels, colours: list[list[int]]) -> Pixels:
+    labels = cv2.resize(mask, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    # Over grey, a class has the same hue whatever the stain beneath it.
+    grey = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    painted = np.array([[0, 0, 0], *colours], np.uint8)[np.asarray(labels)]
+    blended = cv2.addWeighted(painted, _OPACITY, grey, 1 - _OPACITY, 0)
+    return np.where(labels[..., None] > 0, blended, picture)
+
+
+def _panel(summary: dict[str, Any], slide_pixels: float) -> Pixels:
+    """``slide_pixels`` is how many of the slide's pixels span one of the picture's."""
+    mpp = summary["mpp_x"]
+    unit, key, form = ("mm²", "area_mm2", ",.3f") if mpp else ("px", "area_px", ",")
+    table = [("", unit, "top class", "weighted")] + [
+        (
+            _short(name),
+            format(entry[key], form),
+            _percent(entry["share"]),
+            _percent(entry["weighted_share"]),
+        )
+        for name, entry in summary["classes"].items()
+    ]
+    smallest = summary["smallest_structure_um" if mpp else "smallest_structure_px"]
+    notes = [
+        _short(summary["slide"]),
+        f"Resolves structures from {smallest:.0f} {'µm' if mpp else 'px'}",
+    ]
+    font = cv2.FontFace("sans")
+
+    def width(text: str) -> int:
+        return int(cv2.getTextSize((0, 0), text, (0, 0), font, _TEXT_SIZE, _WEIGHT)[2])
+
+    def write(text: str, left: int, line: int, colour: tuple[int, int, int] = _INK) -> None:
+        cv2.putText(
+            panel,
+            text,
+            (left, _MARGIN + line * _LINE + _TEXT_SIZE),
+            colour,
+            font,
+            _TEXT_SIZE,
+            _WEIGHT,
+        )
+
+    columns = [max(map(width, cells)) + _MARGIN for cells in zip(*table, strict=True)]
+    rights = (np.cumsum(columns) + _LINE).tolist()
+    inner = max(rights[-1], *(width(note) + _MARGIN for note in notes))
+    panel = np.full(((len(table) + 6) * _LINE + _MARGIN, inner + 2 * _MARGIN, 3), 255, np.uint8)
+
+    write(notes[0], _MARGIN, 0)
+    for line, (name, *numbers) in enumerate(table, 1):
+        write(name, _MARGIN + _LINE, line)
+        for number, right in zip(numbers, rights[1:], strict=True):
+            write(number, right - width(number), line, _INK if name else _GREY)
+    for line, entry in enumerate(summary["classes"].values(), 2):
+        top = _MARGIN + line * _LINE
+        panel[top + 5 : top + 31, _MARGIN : _MARGIN + 26] = entry["color"]
+
+    line = len(table) + 2
+    per_pixel = slide_pixels * (mpp or 1)
+    length = _round_length(300 * per_pixel)
+    top = _MARGIN + line * _LINE + 24
+    panel[top : top + 8, _MARGIN : _MARGIN + round(length / per_pixel)] = _INK
+    label = (
+        f"{length / 1000:g} mm" if mpp and length >= 1000 else f"{length:g} {'µm' if mpp else 'px'}"
+    )
+    write(label, _MARGIN, line + 1)
+    write(notes[1], _MARGIN, line + 2, _GREY)
+    return panel
+
+
+def _round_length(longest: float) -> float:
+    power = 10.0 ** math.floor(math.log10(longest))
+    return max(digit * power for digit in (1, 2, 5) if digit * power <= longest)
+
+
+def _percent(share: float | None) -> str:
+    return "NA" if share is None else f"{share:.1%}"
+
+
+def _short(text: str) -> str:
+    text = "".join(letter if letter.isprintable() else "?" for letter in text)
+    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"

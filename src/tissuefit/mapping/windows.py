@@ -1,0 +1,90 @@
+"""Scores for the windows of a slide, a row at a time: by running each, or by stitching.
+
+The head is linear and so is average pooling, so a patch's score is the mean of its cells' scores.
+Any window on the cell grid holds each within-patch position exactly once, so its mean has the
+same share of padding effects as a training patch. One pass over patches that do not overlap thus
+scores a window at every cell.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from tissuefit.common.progress import progress
+from tissuefit.common.threads import prefetch
+from tissuefit.common.types import Bools, Floats, Pixels
+from tissuefit.mapping.lattice import Axis
+from tissuefit.model.classifier import Classifier
+from tissuefit.slides.view import View
+
+#: About how many patches' worth of slide are read at once.
+_STRIP_PATCHES = 8
+
+
+class WindowRow(NamedTuple):
+    """Scores (columns, C) for one row of windows, of which only those ``present`` count."""
+
+    scores: Floats
+    present: Bools
+
+
+def patch_rows(
+    classifier: Classifier, view: View, x: Axis, y: Axis, wanted: Bools
+) -> Generator[Floats, None, None]:
+    """Run the wanted windows, and yield each row's cell scores as (columns, G, G, C)."""
+    head, grid = classifier.head, classifier.extractor.runner.grid
+    strips = prefetch(lambda strip: _read_strip(view, x, y, *strip), _strips(wanted, x))
+    cells = classifier.extractor.cell_scores(chain.from_iterable(strips), head.weights)
+    # Closing `strips` waits for its threads, which must not outlive the slide.
+    with closing(strips), progress(f"Mapping {view.slide.path.name}", int(wanted.sum())) as advance:
+        for present in wanted:
+            row = np.zeros((x.count, grid, grid, len(head.bias)), np.float32)
+            columns = np.flatnonzero(present)
+            for column, scores in zip(columns, islice(cells, len(columns)), strict=True):
+                row[column] = scores + head.bias
+                advance(1)
+            yield row
+
+
+def separate(rows: Iterator[Floats], wanted: Bools) -> Iterator[WindowRow]:
+    """Each window that was run, alone."""
+    for row, present in zip(rows, wanted, strict=True):
+        yield WindowRow(row.mean((1, 2)), present)
+
+
+def stitched(rows: Iterator[Floats], wanted: Bools) -> Iterator[WindowRow]:
+    """A window at every cell, wherever it lies wholly on patches that were run."""
+    above: tuple[Floats, Bools] | None = None
+    for row, ran in zip(rows, wanted, strict=True):
+        columns, grid, _, classes = row.shape
+        band = row.transpose(1, 0, 2, 3).reshape(grid, columns * grid, classes)
+        running = np.pad(band.cumsum(1, float), ((0, 0), (1, 0), (0, 0)))
+        # Row i of `down` sums the band's cell rows 0 to i, across each window's width.
+        down = ((running[:, grid:] - running[:, :-grid]) / grid**2).cumsum(0)
+        by_cell = ran.repeat(grid)
+        present = by_cell[: len(by_cell) - grid + 1] & by_cell[grid - 1 :]
+        if above is not None:
+            for shift in range(grid - 1):
+                yield WindowRow(above[0][-1] - above[0][shift] + down[shift], above[1] & present)
+        yield WindowRow(down[-1], present)
+        above = down, present
+
+
+def _strips(wanted: Bools, x: Axis) -> Iterator[tuple[int, int, int]]:
+    """Runs of neighbouring wanted windows, as row, first column and count."""
+    longest = _STRIP_PATCHES * x.window // x.stride
+    for row, present in enumerate(wanted):
+        edges = np.flatnonzero(np.diff(present, prepend=False, append=False))
+        for start, stop in edges.reshape(-1, 2).tolist():
+            for column in range(start, stop, longest):
+                yield row, column, min(longest, stop - column)
+
+
+def _read_strip(view: View, x: Axis, y: Axis, row: int, column: int, count: int) -> list[Pixels]:
+    stride = x.stride
+    size = (count - 1) * stride + x.window, y.window
+    strip = view.read(column * stride, row * y.stride, size)
+    return [strip[:, index * stride : index * stride + x.window] for index in range(count)]
