@@ -1,0 +1,71 @@
+"""Evaluating a classifier, and the files that record it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tissuefit.common.errors import TissuefitError
+from tissuefit.common.outputs import check_writable, staged, write_json
+from tissuefit.common.types import PathLike
+from tissuefit.common.version import VERSION
+from tissuefit.data.labelled import Data, read_examples, sources_of
+from tissuefit.evaluation.overlap import describe_split
+from tissuefit.model.classifier import Classifier, Predictions
+
+METRICS, REPORT = "metrics.json", "report.html"
+
+
+def check_report_folder(folder: Path, *, overwrite: bool) -> None:
+    for name in (METRICS, REPORT):
+        check_writable(folder / name, overwrite=overwrite)
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """``metrics`` is the content of metrics.json."""
+
+    metrics: dict[str, Any]
+    predictions: Predictions
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Write metrics.json and report.html into a folder."""
+        from tissuefit.evaluation.report import render
+
+        check_report_folder(Path(folder), overwrite=overwrite)
+        with staged(Path(folder)) as scratch:
+            write_json(scratch / METRICS, self.metrics)
+            (scratch / REPORT).write_text(render(self.metrics), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        metrics = self.metrics
+        return (
+            f"Accuracy {metrics['accuracy']:.1%} and macro F1 {metrics['macro_f1']:.3f} "
+            f"on {metrics['images']:,} images. {metrics['split']['statement']}"
+        )
+
+
+def evaluate(classifier: Classifier, data: Data, mpp: float | None) -> Evaluation:
+    from tissuefit.evaluation.metrics import score
+
+    examples = read_examples(sources_of(data))
+    codes = {name: code for code, name in enumerate(classifier.classes)}
+    for example in examples:
+        if example.label not in codes:
+            raise TissuefitError(
+                f"{example.path}: its class {example.label!r} is not one of the model's "
+                f"({', '.join(codes)}). Rename that class, or leave it out."
+            )
+    truth = np.array([codes[example.label] for example in examples])
+    predictions, digests = classifier.classify([example.path for example in examples], mpp)
+    correct = predictions.probabilities.argmax(1) == truth
+    groups = [example.group for example in examples]
+    metrics = {
+        "tissuefit": VERSION,
+        "model": classifier.describe(),
+        "runtime": classifier.extractor.runner.name,
+        "split": describe_split(classifier.trained_on, digests, groups, correct),
+        **score(truth, predictions.probabilities, classifier.classes),
+    }
+    return Evaluation(metrics, predictions)

@@ -1,0 +1,51 @@
+"""What a test set shares with the training data, and what its accuracy therefore means."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tissuefit.common.types import Bools
+from tissuefit.model.fingerprints import Fingerprints
+
+
+def describe_split(
+    trained_on: Fingerprints, digests: Sequence[bytes], groups: Sequence[str | None], correct: Bools
+) -> dict[str, Any]:
+    same_image = np.array([trained_on.has_image(digest) for digest in digests])
+    known = {group for group in groups if group}
+    shared = {group for group in known if trained_on.has_group(group)}
+    same_group = np.array([group in shared for group in groups])
+    rest = ~(same_image | same_group)
+
+    found = []
+    if same_image.any():
+        found.append(f"{same_image.sum()} of {len(digests)} test images")
+    if shared:
+        found.append(f"{len(shared)} of {len(known)} test groups ({same_group.sum()} images)")
+    if found:
+        kind = "overlapping"
+        statement = (
+            f"{' and '.join(found)} were also in the training data, so these figures overstate "
+            "the accuracy on new patients."
+        )
+    elif trained_on.all_grouped and all(groups):
+        kind = "by group"
+        statement = f"Split by group: none of the {len(known)} test groups was trained on."
+    else:
+        kind = "by image"
+        side = "test" if trained_on.all_grouped else "training"
+        statement = (
+            f"Split by image: no test image was trained on, but the {side} data's groups are not "
+            "all known. If the two share patients or slides, new patients will score lower."
+        )
+    return {
+        "kind": kind,
+        "statement": statement,
+        "images_in_training": int(same_image.sum()),
+        "groups": len(known),
+        "groups_in_training": len(shared),
+        "images_from_training_groups": int(same_group.sum()),
+        "other_images": int(rest.sum()),
+        "accuracy_on_other_images": float(correct[rest].mean()) if rest.any() else None,
+    }
