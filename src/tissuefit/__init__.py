@@ -1,0 +1,48 @@
+"""Fit a tissue classifier from a few labels, and map whole slides on an ordinary CPU."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tissuefit.common.errors import TissuefitError
+from tissuefit.common.version import VERSION
+
+if TYPE_CHECKING:
+    from tissuefit.api import Model, fit, info, load
+    from tissuefit.demo import run_demo
+    from tissuefit.features.transformer import PyramidFeatures
+    from tissuefit.heads.estimators import PDBLClassifier, TunedRidgeClassifier
+
+# These libraries send usage data unless told not to before they are imported.
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+__version__ = VERSION
+__all__ = [
+    "Model",
+    "PDBLClassifier",
+    "PyramidFeatures",
+    "TissuefitError",
+    "TunedRidgeClassifier",
+    "fit",
+    "info",
+    "load",
+    "run_demo",
+]
+
+# Imported on first use, so that a command pays only for what it needs.
+_MODULES = {
+    **dict.fromkeys(("Model", "fit", "info", "load"), "api"),
+    **dict.fromkeys(("PDBLClassifier", "TunedRidgeClassifier"), "heads.estimators"),
+    "PyramidFeatures": "features.transformer",
+    "run_demo": "demo",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tissuefit' has no attribute {name!r}")
+    return getattr(import_module(f"tissuefit.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

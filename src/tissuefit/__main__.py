@@ -1,0 +1,3 @@
+from tissuefit.cli.main import main
+
+main()

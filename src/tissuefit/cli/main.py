@@ -1,0 +1,30 @@
+"""The entry point: one line for each warning or refusal, and no traceback."""
+
+import io
+import os
+import sys
+import warnings
+
+from tissuefit.cli.commands import app
+from tissuefit.common.errors import TissuefitError
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # The hub client's advice about accounts and retries is noise beside our own message.
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
+        try:
+            app(arguments, prog_name="tissuefit")
+        except TissuefitError as error:
+            _say("Error", error)
+            sys.exit(1)
+        except MemoryError:
+            _say("Error", "Out of memory. Use fewer images or levels, or a larger machine.")
+            sys.exit(1)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
