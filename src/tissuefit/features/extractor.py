@@ -93,10 +93,6 @@ class Extractor:
         """The feature vector (D,) of each patch."""
         return self.runner.run(patches)
 
-    def cell_scores(self, patches: Iterable[Pixels], weights: Floats) -> Iterator[Floats]:
-        """Each patch's cells times ``weights`` (D, C), as (G, G, C)."""
-        return self.runner.run(patches, weights)
-
     @cached_property
     def runner(self) -> Runner:
         # A user's module has code that no hash of ours covers, so it is never cached.
@@ -130,10 +126,6 @@ class Extractor:
         if self.calibration:
             int8.apply(graph, self.calibration, rounding=rounding)
         return graph
-
-    def release(self) -> None:
-        """Free the compiled graph's memory. The next use loads it again."""
-        self.__dict__.pop("runner", None)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in self.__dict__.items() if name != "runner"}

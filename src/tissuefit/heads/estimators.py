@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tissuefit.common.types import Floats
 from tissuefit.heads.linear import LinearHead
-from tissuefit.heads.ridge import Solution, solve
+from tissuefit.heads.ridge import Solution, default_ridges, solve
 from tissuefit.heads.spectrum import Centred
 
 _DTYPES = (np.float64, np.float32)
@@ -80,7 +80,7 @@ class PDBLClassifier(_ClosedFormClassifier):
             sharpness = _sharpness(solution.left_out, onehot)
         else:
             sharpness = _sharpness(*self._cross_validate(X, onehot))
-        return LinearHead(solution.weights, solution.bias, onehot.mean(0), sharpness)
+        return LinearHead(solution.weights, solution.bias, sharpness)
 
     def _components(self, samples: int) -> int:
         if self.n_components is None:
@@ -116,7 +116,7 @@ class TunedRidgeClassifier(_ClosedFormClassifier):
         self.alphas = alphas
 
     def _fit_head(self, X: Floats, onehot: Floats) -> LinearHead:
-        default = X.shape[1] * np.logspace(-3, 1, 13)
+        default = default_ridges(X.shape[1])
         ridges = np.asarray(default if self.alphas is None else self.alphas, float).reshape(-1)
         if not len(ridges) or ridges.min() <= 0:
             raise ValueError(f"Expected positive alphas, but got {self.alphas!r}.")
@@ -124,7 +124,7 @@ class TunedRidgeClassifier(_ClosedFormClassifier):
         self.alpha_ = solution.ridge
         prior = onehot.mean(0)
         sharpness = _sharpness(solution.left_out + prior, onehot)
-        return LinearHead(solution.weights, solution.bias + prior, np.zeros_like(prior), sharpness)
+        return LinearHead(solution.weights, solution.bias + prior, sharpness)
 
 
 def _sharpness(scores: Floats, onehot: Floats) -> float:

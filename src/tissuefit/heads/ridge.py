@@ -1,4 +1,4 @@
-"""Ridge regression onto one-hot labels, solved along the features' principal axes.
+"""Ridge regression onto one-hot or fractional labels, solved along the features' principal axes.
 
 There, the fit and every leave-one-out score are closed forms, for any number of ridges at once.
 """
@@ -21,9 +21,14 @@ class Solution(NamedTuple):
     left_out: Floats
 
 
-def solve(matrix: Centred, onehot: Floats, components: int, ridges: Floats) -> Solution:
+def default_ridges(features: int) -> Floats:
+    """Ridges worth trying on standardised features."""
+    return features * np.logspace(-3, 1, 13)
+
+
+def solve(matrix: Centred, labels: Floats, components: int, ridges: Floats) -> Solution:
     """Regress on the first ``components`` axes, with the ridge of least leave-one-out error."""
-    targets = onehot - onehot.mean(0)
+    targets = labels - labels.mean(0)
     values, axes = principal_axes(matrix, components)
     moments = axes.T @ sum(block.T @ targets[rows] for rows, block in matrix.blocks())
     inverses = 1 / (values[:, None] + ridges)  # (axes, ridges)

@@ -1,18 +1,20 @@
 """Probability-weighted areas, which count finely mixed tissue that a top-class map loses.
 
-A window's linear scores split it among the classes roughly by area, but a window of two classes
-also gives a little to others that are not there. So each class's fraction is weighted by its best
-probability nearby, and every patch's worth of tissue is then shared out in those proportions.
+The area head splits each window among the classes, but it also gives a little to classes that are
+not there, which adds up over a slide. So a class shares in a block of tissue only as far as it
+fills a good part of some window nearby.
 """
 
 import cv2
 import numpy as np
 
 from tissuefit.common.types import Bools, Floats
+from tissuefit.heads.linear import nearest_shares
 
-#: The side of the neighbourhood, in patches, and how strongly it counts.
+#: The side of the neighbourhood, in blocks.
 _NEARBY = 7
-_POWER = 1.5
+#: A class's largest fraction nearby: below the first it is absent, and above the second present.
+_ABSENT, _PRESENT = 0.3, 0.55
 
 
 class AreaTally:
@@ -22,24 +24,23 @@ class AreaTally:
         self._tissue = tissue
         self._block = block
         shape = -(-tissue.shape[0] // block), -(-tissue.shape[1] // block), classes
-        self._fractions = np.zeros(shape, np.float32)
-        self._best = np.zeros(shape, np.float32)
+        self._sums = np.zeros(shape, np.float32)
+        self._peaks = np.zeros(shape, np.float32)
 
-    def add(self, row: int, evidence: Floats, fractions: Floats) -> None:
-        """Count one mask row. The arrays are (tissue pixels, C)."""
-        blocks, starts = np.unique(
-            np.flatnonzero(self._tissue[row]) // self._block, return_index=True
-        )
+    def add(self, row: int, fractions: Floats) -> None:
+        """Count one mask row, given as (tissue pixels, C)."""
+        columns = np.flatnonzero(self._tissue[row])
+        blocks, starts = np.unique(columns // self._block, return_index=True)
         at = row // self._block, blocks
-        self._fractions[at] += np.add.reduceat(fractions, starts)
-        self._best[at] = np.maximum(self._best[at], np.maximum.reduceat(evidence, starts))
+        self._sums[at] += np.add.reduceat(fractions, starts)
+        self._peaks[at] = np.maximum(self._peaks[at], np.maximum.reduceat(fractions, starts))
 
     def pixels(self) -> Floats:
         """Each class's area in mask pixels. Together they make up the tissue."""
         kernel = np.ones((_NEARBY, _NEARBY), np.uint8)
-        nearby = np.dstack([cv2.dilate(plane, kernel) for plane in np.moveaxis(self._best, -1, 0)])
-        sizes = self._fractions.sum(-1)
+        nearby = np.dstack([cv2.dilate(plane, kernel) for plane in np.moveaxis(self._peaks, -1, 0)])
+        sizes = self._sums.sum(-1, float).round()
         used = sizes > 0
-        weighted = self._fractions[used] * (nearby[used].astype(float) ** _POWER + 1e-9)
-        shares = sizes[used] @ (weighted / weighted.sum(-1, keepdims=True)) / sizes.sum(dtype=float)
-        return np.asarray(shares * np.count_nonzero(self._tissue))
+        absence = np.interp(nearby[used], [_ABSENT, _PRESENT], [1, 0])
+        shares = nearest_shares(self._sums[used] / sizes[used, None] - absence)
+        return np.asarray(sizes[used] @ shares)

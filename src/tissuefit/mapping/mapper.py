@@ -117,7 +117,7 @@ def _classify(
     options: MapOptions,
 ) -> tuple[Pixels, Floats]:
     """The mask, and each class's probability-weighted area in its pixels."""
-    grid = classifier.extractor.runner.grid
+    grid = classifier.runner().grid
     patch_rows = windows.patch_rows(classifier, view, x, y, wanted)
     if options.vote:
         rows = windows.separate(patch_rows, wanted)
@@ -130,5 +130,5 @@ def _classify(
         for row, (evidence, fractions) in enumerate(painted):
             if len(evidence):
                 mask[row, tissue[row]] = evidence.argmax(1) + 1
-                tally.add(row, evidence, fractions)
+                tally.add(row, fractions)
     return mask, tally.pixels()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tissuefit.common.types import Bools, Floats
-from tissuefit.heads.linear import LinearHead
+from tissuefit.heads.linear import LinearHead, nearest_shares
 from tissuefit.mapping.lattice import Axis, tissue_cover
 from tissuefit.mapping.windows import WindowRow
 
@@ -30,12 +30,12 @@ def paint(
     def spread(row: WindowRow, cover: Floats) -> Floats:
         # The last channel sums the windows' weights.
         values = np.zeros((x.count, 2 * classes + 1), np.float32)
-        scores = row.scores[row.present]
+        scores, areas = np.hsplit(row.scores[row.present], 2)
         evidence = head.probabilities(scores)
         if vote:
             evidence = np.eye(classes)[scores.argmax(1)] + _TIE_BREAK * evidence
         values[row.present] = np.column_stack(
-            [evidence, head.fractions(scores), np.ones(len(scores))]
+            [evidence, nearest_shares(areas), np.ones(len(scores))]
         )
         if not vote:
             values *= cover[:, None] ** _COVER_POWER

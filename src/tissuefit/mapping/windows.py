@@ -25,7 +25,7 @@ _STRIP_PATCHES = 8
 
 
 class WindowRow(NamedTuple):
-    """Scores (columns, C) for one row of windows, of which only those ``present`` count."""
+    """Scores (columns, channels) for one row of windows, of which only those ``present`` count."""
 
     scores: Floats
     present: Bools
@@ -34,17 +34,22 @@ class WindowRow(NamedTuple):
 def patch_rows(
     classifier: Classifier, view: View, x: Axis, y: Axis, wanted: Bools
 ) -> Generator[Floats, None, None]:
-    """Run the wanted windows, and yield each row's cell scores as (columns, G, G, C)."""
-    head, grid = classifier.head, classifier.extractor.runner.grid
+    """Run the wanted windows, and yield each row's cell scores as (columns, G, G, 2 C).
+
+    The first C channels are the head's, and the rest are the area head's.
+    """
+    runner, heads = classifier.runner(), (classifier.head, classifier.area_head)
+    weights = np.hstack([head.weights for head in heads])
+    bias = np.hstack([head.bias for head in heads])
     strips = prefetch(lambda strip: _read_strip(view, x, y, *strip), _strips(wanted, x))
-    cells = classifier.extractor.cell_scores(chain.from_iterable(strips), head.weights)
+    cells = runner.run(chain.from_iterable(strips), weights)
     # Closing `strips` waits for its threads, which must not outlive the slide.
     with closing(strips), progress(f"Mapping {view.slide.path.name}", int(wanted.sum())) as advance:
         for present in wanted:
-            row = np.zeros((x.count, grid, grid, len(head.bias)), np.float32)
+            row = np.zeros((x.count, runner.grid, runner.grid, len(bias)), np.float32)
             columns = np.flatnonzero(present)
             for column, scores in zip(columns, islice(cells, len(columns)), strict=True):
-                row[column] = scores + head.bias
+                row[column] = scores + bias
                 advance(1)
             yield row
 
@@ -59,8 +64,8 @@ def stitched(rows: Iterator[Floats], wanted: Bools) -> Iterator[WindowRow]:
     """A window at every cell, wherever it lies wholly on patches that were run."""
     above: tuple[Floats, Bools] | None = None
     for row, ran in zip(rows, wanted, strict=True):
-        columns, grid, _, classes = row.shape
-        band = row.transpose(1, 0, 2, 3).reshape(grid, columns * grid, classes)
+        columns, grid, _, channels = row.shape
+        band = row.transpose(1, 0, 2, 3).reshape(grid, columns * grid, channels)
         running = np.pad(band.cumsum(1, float), ((0, 0), (1, 0), (0, 0)))
         # Row i of `down` sums the band's cell rows 0 to i, across each window's width.
         down = ((running[:, grid:] - running[:, :-grid]) / grid**2).cumsum(0)

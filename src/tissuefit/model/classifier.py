@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tissuefit.common.errors import TissuefitError
 from tissuefit.common.outputs import staged_file, write_csv
 from tissuefit.common.types import Floats, PathLike
 from tissuefit.data.patches import Source, name_of
@@ -16,6 +17,7 @@ from tissuefit.features.extractor import Extractor
 from tissuefit.features.images import encode
 from tissuefit.heads.linear import LinearHead
 from tissuefit.model.fingerprints import Fingerprints
+from tissuefit.runtime.program import Runner
 from tissuefit.slides.scale import check_stated, step_for
 
 #: A mask has 8 bits, and 0 is glass.
@@ -55,6 +57,8 @@ class Classifier:
     Attributes:
         counts: The number of training images in each class, in the head's order.
         mpp: The scale of the training images, if it was stated.
+        head: Says which class a window is.
+        area_head: Says how much of a window each class fills.
     """
 
     method: str
@@ -62,6 +66,7 @@ class Classifier:
     mpp: float | None
     extractor: Extractor
     head: LinearHead
+    area_head: LinearHead
     trained_on: Fingerprints
 
     @property
@@ -74,12 +79,23 @@ class Classifier:
         described = msgspec.json.encode((self.extractor.recipe, self.classes, self.mpp))
         return hashlib.sha256(described + self.head.weights.tobytes()).hexdigest()[:12]
 
+    def runner(self) -> Runner:
+        """The compiled graph, checked against the head."""
+        runner = self.extractor.runner
+        if runner.width != len(self.head.weights):
+            raise TissuefitError(
+                f"The model's head takes {len(self.head.weights)} features, but its encoder gives "
+                f"{runner.width}. The file was altered: fit the model again."
+            )
+        return runner
+
     def classify(
         self, sources: Sequence[Source], mpp: float | None
     ) -> tuple[Predictions, list[bytes]]:
         """Predictions, and the hash of each image's pixels."""
         check_stated(mpp)
         step = None if mpp is None else step_for(name_of(sources[0]), mpp, self.mpp)
+        self.runner()
         scores, digests = [], []
         for features, digest in encode(self.extractor, sources, step):
             scores.append(self.head.scores(features))

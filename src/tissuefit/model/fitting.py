@@ -13,7 +13,6 @@ from tissuefit.common.types import PathLike
 from tissuefit.data.labelled import Data, read_examples, sources_of
 from tissuefit.features import methods
 from tissuefit.features.images import feature_matrix
-from tissuefit.heads.linear import LinearHead
 from tissuefit.model.classifier import MAX_CLASSES, Classifier
 from tissuefit.model.fingerprints import Fingerprints
 from tissuefit.slides.scale import check_stated
@@ -55,16 +54,15 @@ def fit(
         raise TissuefitError(
             f"The encoder {encoder} gives features that are not finite. Check its weights."
         )
-    if features.nbytes > 1 << 30:
-        extractor.release()
 
+    # SciPy and scikit-learn take a second to import, and only fitting needs them.
     from tissuefit.heads.estimators import PDBLClassifier, TunedRidgeClassifier
+    from tissuefit.model.area_head import fit_area_head
 
-    estimator = PDBLClassifier() if method == "pdbl" else TunedRidgeClassifier()
     codes = {label: code for code, label in enumerate(counts)}
-    fitted = estimator.fit(features, [codes[example.label] for example in examples]).head_
-    arrays = fitted.weights, fitted.bias, fitted.offset
-    weights, bias, offset = (np.ascontiguousarray(array, np.float32) for array in arrays)
-    head = LinearHead(weights, bias, offset, fitted.sharpness)
+    labels = np.array([codes[example.label] for example in examples])
+    area_head = fit_area_head(extractor, images, features, labels).as_float32()
+    estimator = PDBLClassifier() if method == "pdbl" else TunedRidgeClassifier()
+    head = estimator.fit(features, labels).head_.as_float32()
     trained_on = Fingerprints.of(digests, [example.group for example in examples])
-    return Classifier(method, counts, mpp, extractor, head, trained_on)
+    return Classifier(method, counts, mpp, extractor, head, area_head, trained_on)

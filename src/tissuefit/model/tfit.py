@@ -27,6 +27,7 @@ FORMAT_VERSION = 1
 
 _MANIFEST = "manifest.json"
 _HEAD = "head.safetensors"
+_AREA_HEAD = "area_head.safetensors"
 _TRAINING = "training.safetensors"
 _CALIBRATION = "int8.safetensors"
 _ENCODER = "encoder.safetensors"
@@ -56,6 +57,7 @@ class _Manifest(_Header):
 
 def save(classifier: Classifier, path: PathLike, *, bundle: bool, overwrite: bool) -> None:
     extractor, head, seen = classifier.extractor, classifier.head, classifier.trained_on
+    area_head = classifier.area_head
     manifest = _Manifest(
         "tissuefit",
         FORMAT_VERSION,
@@ -70,7 +72,8 @@ def save(classifier: Classifier, path: PathLike, *, bundle: bool, overwrite: boo
     arrays = safetensors.numpy.save
     members = {
         _MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)),
-        _HEAD: arrays({"weights": head.weights, "bias": head.bias, "offset": head.offset}),
+        _HEAD: arrays({"weights": head.weights, "bias": head.bias}),
+        _AREA_HEAD: arrays({"weights": area_head.weights, "bias": area_head.bias}),
         _TRAINING: arrays(
             {
                 "salt": np.frombuffer(seen.salt, np.uint8),
@@ -122,14 +125,16 @@ def load(path: PathLike) -> Classifier:
 
 
 def _classifier(archive: zipfile.ZipFile, manifest: _Manifest) -> Classifier:
-    head, seen, calibration = (
-        safetensors.numpy.load(_read(archive, name)) for name in (_HEAD, _TRAINING, _CALIBRATION)
+    head, area_head, seen, calibration = (
+        safetensors.numpy.load(_read(archive, name))
+        for name in (_HEAD, _AREA_HEAD, _TRAINING, _CALIBRATION)
     )
     counts = {entry.name: entry.images for entry in manifest.classes}
-    weights, bias, offset = head["weights"], head["bias"], head["offset"]
-    if not weights.shape[1:] == bias.shape == offset.shape == (len(counts),):
+    shapes = {"weights": (len(head["weights"]), len(counts)), "bias": (len(counts),)}
+    if any(part[name].shape != shapes[name] for part in (head, area_head) for name in shapes):
         raise ValueError("its head does not match its classes")
-    if not all(np.isfinite(array).all() for array in (*head.values(), *calibration.values())):
+    numbers = *head.values(), *area_head.values(), *calibration.values()
+    if not all(np.isfinite(array).all() for array in numbers):
         raise ValueError("it holds numbers that are not finite")
 
     origin = manifest.features.encoder.weights
@@ -146,7 +151,8 @@ def _classifier(archive: zipfile.ZipFile, manifest: _Manifest) -> Classifier:
         counts,
         manifest.mpp,
         Extractor(manifest.features, calibration, bundled),
-        LinearHead(weights, bias, offset, manifest.sharpness),
+        LinearHead(head["weights"], head["bias"], manifest.sharpness),
+        LinearHead(area_head["weights"], area_head["bias"]),
         Fingerprints(seen["salt"].tobytes(), images, groups, manifest.all_grouped),
     )
 

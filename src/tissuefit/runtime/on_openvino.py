@@ -34,7 +34,7 @@ class NotCompilableError(Exception):
 class OpenVinoRunner:
     def __init__(self, compiled: ov.CompiledModel, precision: str) -> None:
         self.compiled = compiled
-        self.grid: int = compiled.output().shape[1]
+        _, self.grid, _, self.width = compiled.output().shape
         self.name = f"openvino-{precision.partition('-')[0]}"
 
     def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Floats]:

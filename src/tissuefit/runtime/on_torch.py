@@ -26,7 +26,8 @@ class TorchRunner:
             raise TissuefitError(f"--device {device}: PyTorch finds no such GPU. Use --device cpu.")
         self._device = torch.device(device)
         self._graph = program.build(False).to(self._device)
-        self.grid = self._graph(torch.from_numpy(program.probes()[:1]).to(device)).shape[1]
+        probe = torch.from_numpy(program.probes()[:1]).to(device)
+        _, self.grid, _, self.width = self._graph(probe).shape
         self.name = f"torch-{self._device.type}-f32"
 
     def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Floats]:

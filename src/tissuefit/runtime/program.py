@@ -34,6 +34,8 @@ class Runner(Protocol):
     name: str
     #: G, the cells along a patch's side.
     grid: int
+    #: D, the features of a cell.
+    width: int
 
     def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Floats]:
         """For each patch in order, its cells' mean (D,), or its cells times weights (G, G, C)."""
