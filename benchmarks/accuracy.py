@@ -1,0 +1,61 @@
+"""Patch accuracy: the paper's figure, the default against it, and one model on each runtime.
+
+Apart from the paper's own protocol, this reads only the reported half of each data set.
+"""
+
+import tempfile
+from pathlib import Path
+
+import tissuefit
+from benchmarks.datasets import draw, halves, read_rows, write_rows
+from benchmarks.encoders import accuracy, features_of, group_splits, random_splits, slide_splits
+from benchmarks.measure import header, machine, row
+
+HEADS = {"auto": tissuefit.TunedRidgeClassifier(), "pdbl": tissuefit.PDBLClassifier()}
+
+
+def paper():
+    rows = read_rows("lc25000")
+    header("PDBL on LC25000, 50 a class, random", "Runtime", "Five draws", "Mean")
+    for encoder, int8 in [("resnet50", True), ("resnet50", False), ("efficientnet_b0", False)]:
+        features, _, runtime = features_of(rows, method="pdbl", encoder=encoder, int8=int8)
+        splits = random_splits(rows, 50)
+        draws = ", ".join(accuracy([split], HEADS["pdbl"], features) for split in splits)
+        row(encoder, runtime, draws, accuracy(splits, HEADS["pdbl"], features))
+
+
+def methods():
+    kather, lung = halves("kather2016")[1], halves("lc25000")[1]
+    header("Method", "Kather, random", "Kather, by slide", "LC25000, by group")
+    for method, head in HEADS.items():
+        colon_features, lung_features = (
+            features_of(rows, method=method)[0] for rows in (kather, lung)
+        )
+        row(
+            method,
+            accuracy(random_splits(kather, 30), head, colon_features),
+            accuracy(slide_splits(kather), head, colon_features),
+            accuracy(group_splits(lung, 30), head, lung_features),
+        )
+
+
+def runtimes(folder):
+    train, test = draw(halves("kather2016")[1], 30, 0)
+    train, test = write_rows(folder / "train.csv", train), write_rows(folder / "test.csv", test)
+    devices = ["cpu", "cpu-bf16", "cpu-f32", "torch-cpu"]
+    header("Method", "Fitted on", *devices, "Calibration error")
+    for method in HEADS:
+        for fitted_on in ("cpu", "torch-cpu"):
+            file = folder / "model.tfit"
+            tissuefit.fit(train, method=method, device=fitted_on).save(file, overwrite=True)
+            scores = [tissuefit.load(file, device=name).evaluate(test).metrics for name in devices]
+            percents = (f"{100 * score['accuracy']:.1f}" for score in scores)
+            row(method, fitted_on, *percents, f"{scores[0]['ece']:.3f}")
+
+
+if __name__ == "__main__":
+    print(machine())
+    paper()
+    methods()
+    with tempfile.TemporaryDirectory() as scratch:
+        runtimes(Path(scratch))
