@@ -1,0 +1,133 @@
+import json
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+import skimage.data
+
+from benchmarks.mosaic import write_slide
+from tests.helpers import everything_under, python, save, tissue
+from tissuefit.cli.main import main
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path, train, model_file, slide, tiny_resnet):
+    """Runs a command line in a folder that holds train/, m.tfit, two.tif and encoder/."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(train, "train")
+    shutil.copytree(tiny_resnet, "encoder")
+    shutil.copy(model_file, "m.tfit")
+    shutil.copy(slide, "two.tif")
+
+    def run(line):
+        with pytest.raises(SystemExit) as stopped:
+            main(shlex.split(line))
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_verbs_from_end_to_end(run, tmp_path):
+    for line, said in [
+        ("fit train -o new.tfit --mpp 0.5 --encoder encoder --levels 56", "blue 12, pink 12"),
+        ("predict new.tfit train/pink train/blue/0.png -o out/p.csv", "pink 12, blue 1"),
+        ("evaluate new.tfit train -o out", "36 of 36 test images were also in the training data"),
+        ("map new.tfit two.tif -o out", "0.12"),
+        ("map new.tfit two.tif -o out --vote 28 --overwrite", "28 microns"),
+        ("info new.tfit", "blue, pink, purple"),
+    ]:
+        code, out, err = run(line)
+        assert (code, err) == (0, "")
+        assert said in out
+    assert {path.name for path in (tmp_path / "out").rglob("*.*")} == {
+        *("p.csv", "metrics.json", "report.html", "areas.csv"),
+        *("mask.ome.tif", "overlay.png", "regions.geojson", "summary.json"),
+    }
+    facts = json.loads(run("info two.tif --json")[1])
+    assert [facts[key] for key in ("width", "height", "mpp", "mpp_x", "mpp_y")] == [
+        1300,
+        1100,
+        0.5,
+        0.5,
+        0.5,
+    ]
+
+
+FIT = "-o new/n.tfit --encoder encoder --levels 56"
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        (f"fit absent {FIT}", "absent: no such file"),
+        (f"fit one {FIT}", "one: has only the class 'pink'"),
+        (f"fit hollow {FIT}", "empty: this class has no images"),
+        (f"fit torn {FIT}", "cut.png: cannot be read as an image"),
+        (f"fit train/pink {FIT}", "pink: has no class folders"),
+        (f"fit two.tif {FIT}", "two.tif: is not labelled data"),
+        (f"fit train {FIT} --mpp 0", "--mpp 0 is not"),
+        (f"fit train {FIT} --method best", "Choose auto or pdbl"),
+        (f"fit train {FIT} --device tpu", "--device tpu"),
+        ("fit train -o n.tfit --levels 224,big", "--levels 224,big"),
+        ("fit train -o n.tfit --levels 0", "--levels 0"),
+        ("fit train -o n.tfit --encoder resnet51", "Short names are"),
+        ("fit train -o m.tfit", "m.tfit: already exists"),
+        ("fit train -o two.tif/n.tfit", "n.tfit: cannot be written"),
+        ("predict m.tfit torn -o new/p.csv", "cut.png: cannot be read as an image"),
+        ("predict m.tfit hollow/empty -o p.csv", "empty: holds no images"),
+        ("predict m.tfit train -o m.tfit --overwrite", "m.tfit: is also an input"),
+        ("predict two.tif train -o p.csv", "two.tif: is damaged, or is not a tissuefit model"),
+        ("evaluate m.tfit other -o new", "'green' is not one of the model's"),
+        ("evaluate m.tfit train -o two.tif", "cannot be written"),
+        ("map absent.tfit two.tif -o new", "absent.tfit: no such file"),
+        ("map m.tfit two.tif plain.png -o new", "plain.png: has no usable scale"),
+        ("map m.tfit 72dpi.tif -o new", "72dpi.tif (it records 352.8 microns per pixel"),
+        ("map m.tfit two.tif --mpp 0.25 -o new", "two.tif: records 0.5 microns per pixel, but"),
+        ("map m.tfit plain.png --mpp 8 -o new", "times coarser"),
+        ("map m.tfit plain.png --mpp 0.02 -o new", "too small"),
+        ("map m.tfit two.tif --vote 57 -o new", "--vote 57"),
+        ("map m.tfit two.tif --vote 0 -o new", "--vote 0"),
+        ("map m.tfit notes.svs -o new", "notes.svs: is damaged, or not in a slide format"),
+        ("map m.tfit two.tif -o mine", "areas.csv: already exists"),
+        ("info train", "train: is a folder"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path, line, said):
+    for folder in ("one/pink", "hollow/pink", "torn/pink", "torn/blue", "other/green"):
+        whole = save(tmp_path / folder / "0.png", tissue("pink", seed=len(folder)))
+    (tmp_path / "hollow" / "empty").mkdir()
+    (tmp_path / "torn" / "pink" / "cut.png").write_bytes(whole.read_bytes()[:2000])
+    (tmp_path / "notes.svs").write_text("not a slide")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "areas.csv").write_text("my own measurements")
+    save(tmp_path / "plain.png", tissue("pink", 200, 200))
+    write_slide(tmp_path / "72dpi.tif", tissue("pink", 300, 300), 25400 / 72, 1)
+    before = everything_under(tmp_path)
+
+    code, out, err = run(line)
+    assert (code, out, err.count("\n")) == (1, "", 1)
+    assert said in err
+    assert everything_under(tmp_path) == before
+
+
+def test_help_imports_nothing_heavy():
+    result = python("-X", "importtime", "-m", "tissuefit", "--help")
+    assert all(
+        verb in result.stdout for verb in ("demo", "fit", "predict", "evaluate", "map", "info")
+    )
+    assert "numpy" not in result.stderr
+
+
+def test_the_demo_maps_its_image_and_its_next_steps_work(run, tmp_path):
+    code, out, _ = run("demo")
+    assert code == 0
+    assert "model-labelled" in out
+    summary = json.loads((tmp_path / "tissuefit-demo/maps/colon/summary.json").read_text())
+    # Only the epithelium is brown.
+    red, _, blue = np.moveaxis(skimage.data.immunohistochemistry().astype(int), -1, 0)
+    brown = np.mean(red > blue + 10)
+    assert summary["classes"]["epithelium"]["weighted_share"] == pytest.approx(brown, abs=0.08)
+    steps = [line.split(maxsplit=1)[1] for line in out.splitlines() if "demo.tfit" in line]
+    assert [run(step.replace("\\", "/"))[0] for step in steps] == [0, 0]
+    assert "already exists" in run("demo")[2]

@@ -1,0 +1,90 @@
+import pytest
+
+from tests.helpers import save, tissue, write_classes
+from tissuefit import TissuefitError
+from tissuefit.data.labelled import read_examples
+
+CLEAN = "path,label,group\nblue/0.png,blue,p1\npink/0.png,pink,p2\n"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_classes(tmp_path / "data", count=1, names=["blue", "pink"])
+
+
+def read(folder, text):
+    (folder / "labels.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    return read_examples([folder / "labels.csv"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\n,,\n\n"),
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("path,label,group", " Path,LABEL,Group "),
+        CLEAN + CLEAN,
+        "\ufeff" + CLEAN,
+        "Colon study; batch 2\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        'note,label,path,group\n"a, b",blue,blue/0.png,p1\n,pink,pink/0.png,p2',
+    ],
+)
+def test_tables_as_people_save_them(folder, text):
+    assert read(folder, text) == [
+        (folder / "blue" / "0.png", "blue", "p1"),
+        (folder / "pink" / "0.png", "pink", "p2"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file,class\nblue/0.png,blue\n", "no header"),
+        ("path,label\n", "no rows"),
+        ("path,label,label\n", "two label columns"),
+        (CLEAN + "blue/9.png,blue,p1\n", r"line 4.*9\.png is not a file"),
+        (CLEAN + "blue/0.png,,p1\n", "line 4: has no label"),
+        (CLEAN + "blue/0.png,pink,p1\n", "labelled both"),
+        (CLEAN + "blue/0.png,blue,p1,more\n", "more cells"),
+        (CLEAN.replace(",pink,", ",Blue,"), "letter case"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_bad_table_is_refused_by_name_and_cause(folder, text, cause):
+    with pytest.raises(TissuefitError, match=f"labels.csv.*{cause}"):
+        read(folder, text)
+
+
+def test_clutter_is_ignored_and_nested_folders_are_searched(folder):
+    for name in (
+        ".DS_Store",
+        "blue/._0.png",
+        "blue/Thumbs.db",
+        "blue/notes.txt",
+        "__MACOSX/blue/0.png",
+    ):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("clutter")
+    (folder / ".ipynb_checkpoints").mkdir()
+    save(folder / "pink" / "case 1" / "1.TIF", tissue("pink"))
+    found = [(example.path.name, example.label) for example in read_examples([folder])]
+    assert found == [("0.png", "blue"), ("0.png", "pink"), ("1.TIF", "pink")]
+
+
+def test_an_image_in_no_class_is_reported(folder):
+    save(folder / "overview.png", tissue("pink"))
+    with pytest.warns(UserWarning, match="overview.png"):
+        assert len(read_examples([folder])) == 2
+
+
+def test_splits_are_not_taken_for_classes(tmp_path):
+    for split in ("train", "Test"):
+        write_classes(tmp_path / split, count=1)
+    with pytest.raises(TissuefitError, match="splits, not classes"):
+        read_examples([tmp_path])

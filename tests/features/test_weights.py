@@ -1,0 +1,55 @@
+import pytest
+import safetensors.torch
+import timm
+import torch
+import torchvision
+
+from tissuefit import TissuefitError
+from tissuefit.features import resolve, weights
+from tissuefit.features.catalogue import CATALOGUE
+
+
+def test_a_weights_file_is_matched_to_its_own_architecture(tmp_path):
+    for name in ("resnet18", "resnet34"):
+        safetensors.torch.save_file(
+            timm.create_model(name).state_dict(), tmp_path / "w.safetensors"
+        )
+        assert resolve.from_name(str(tmp_path / "w.safetensors"))[0].architecture == name
+
+
+def test_weights_with_missing_tensors_are_refused(tmp_path):
+    state = timm.create_model("resnet18").state_dict()
+    del state["layer3.0.conv1.weight"]
+    safetensors.torch.save_file(state, tmp_path / "w.safetensors")
+    with pytest.raises(TissuefitError, match=r"w\.safetensors.*layer3\.0\.conv1\.weight"):
+        resolve.from_name(str(tmp_path / "w.safetensors"))
+
+
+def test_a_pickle_is_never_loaded(tmp_path):
+    torch.save({}, tmp_path / "w.pth")
+    with pytest.raises(TissuefitError, match="pickle"):
+        resolve.from_name(str(tmp_path / "w.pth"))
+
+
+def test_a_timm_name_is_pinned_by_revision_and_hash():
+    assert resolve.from_name("resnet18.a1_in1k")[0] == CATALOGUE["resnet18"]
+
+
+def test_a_changed_download_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "cached").write_bytes(b"other weights")
+    monkeypatch.setattr(weights, "hf_hub_download", lambda *_, **__: tmp_path / "cached")
+    with pytest.raises(TissuefitError, match=r"cached.*Delete it"):
+        weights.download(CATALOGUE["resnet18"])
+
+
+def test_shufflenet_comes_from_torchvisions_own_cache(tmp_path, monkeypatch):
+    state = torchvision.models.shufflenet_v2_x1_0().state_dict()
+    encoder = CATALOGUE["shufflenet_v2"]
+    file = tmp_path / "hub" / "checkpoints" / f"shufflenetv2_x1-{encoder.weights.sha256}.pth"
+    file.parent.mkdir(parents=True)
+    torch.save(state, file)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr(torch.hub, "download_url_to_file", lambda *_, **__: pytest.fail("fetched"))
+    assert weights.deserialise(weights.download(encoder))["conv1.0.weight"].equal(
+        state["conv1.0.weight"]
+    )

@@ -1,0 +1,93 @@
+import csv
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+
+import tissuefit
+from benchmarks.mosaic import write_slide
+from tests.helpers import everything_under, save, tissue
+from tissuefit import TissuefitError
+from tissuefit.mapping import mapper
+
+
+def areas_table(folder):
+    with (folder / "areas.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_scan_at_another_scale_gives_the_same_areas(model, slide, picture, tmp_path):
+    finer = write_slide(
+        tmp_path / "40x.tif", cv2.resize(picture, None, fx=2.17, fy=2.17), 0.5 / 2.17
+    )
+    expected = model.map(slide).areas
+    for name, areas in model.map(finer).areas.items():
+        assert areas["area_mm2"] == pytest.approx(expected[name]["area_mm2"], abs=0.003)
+
+
+def test_glass_is_not_run_through_the_encoder(model, slide):
+    assert 15 * 11 <= model.map(slide).summary()["windows_run"] <= 16 * 12
+
+
+def test_a_slide_too_large_for_the_full_mask_gets_a_coarser_one(model, slide, monkeypatch):
+    monkeypatch.setattr(mapper, "_MAX_MASK_PIXELS", 20_000)
+    result = model.map(slide)
+    assert result.mask.size <= 20_000
+    assert result.areas["blue"]["share"] == pytest.approx(5 / 8, abs=0.04)
+
+
+def test_with_no_scale_anywhere_areas_are_in_pixels(tiny_resnet, train, tmp_path):
+    model = tissuefit.fit(train, encoder=tiny_resnet, levels=[56])
+    model.map_all(save(tmp_path / "small.png", tissue("pink", 30, 90)), tmp_path / "maps")
+    pink = areas_table(tmp_path / "maps")[1]
+    assert (pink["class"], pink["area_px"], pink["area_mm2"]) == ("pink", "2700", "NA")
+
+
+def test_a_slide_with_no_tissue_says_so_and_has_no_shares(model, tmp_path):
+    blank = write_slide(tmp_path / "blank.tif", np.full((600, 600, 3), 240, np.uint8), 0.5)
+    with pytest.warns(UserWarning, match=r"blank\.tif: no tissue"):
+        model.map_all(blank, tmp_path / "maps")
+    assert {(row["area_mm2"], row["share"]) for row in areas_table(tmp_path / "maps")} == {
+        ("0.0", "NA")
+    }
+
+
+def test_slides_with_one_stem_get_distinct_folders(model, slide, tmp_path):
+    for name in ("a/case.tif", "b/CASE.tif", "c/other.tif"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True)
+        shutil.copy(slide, tmp_path / "in" / name)
+    assert list(model.map_all(tmp_path / "in", tmp_path / "maps")) == [
+        "a_case_tif",
+        "b_CASE_tif",
+        "other",
+    ]
+    assert len(areas_table(tmp_path / "maps")) == 9
+
+
+def test_a_later_run_adds_to_the_table_and_does_not_map_earlier_results(model, slide, tmp_path):
+    model.map_all(slide, tmp_path / "maps")
+    shutil.copy(slide, tmp_path / "later.tif")
+    model.map_all(tmp_path, tmp_path / "maps")
+    assert {row["slide"] for row in areas_table(tmp_path / "maps")} == {"two", "later"}
+
+
+@pytest.mark.parametrize(
+    ("name", "vote", "cause"), [("two", None, "already exists"), ("new", 28, "mix")]
+)
+def test_earlier_maps_are_neither_replaced_nor_mixed(model, slide, tmp_path, name, vote, cause):
+    model.map_all(slide, tmp_path / "maps")
+    again = shutil.copy(slide, tmp_path / f"{name}.tif")
+    before = everything_under(tmp_path)
+    with pytest.raises(TissuefitError, match=cause):
+        model.map_all(again, tmp_path / "maps", vote=vote)
+    assert everything_under(tmp_path) == before
+
+
+def test_a_damaged_tile_stops_its_slide_and_keeps_the_finished_ones(model, slide, tmp_path):
+    content = bytearray(slide.read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 5000] = bytes(5000)
+    (tmp_path / "torn.tif").write_bytes(content)
+    with pytest.raises(TissuefitError, match=r"torn\.tif: the slide is damaged"):
+        model.map_all([slide, tmp_path / "torn.tif"], tmp_path / "maps")
+    assert sorted(path.name for path in (tmp_path / "maps").iterdir()) == ["areas.csv", "two"]

@@ -1,0 +1,110 @@
+"""What every method promises, whatever its encoder."""
+
+import csv
+
+import numpy as np
+import pytest
+
+import tissuefit
+from tests.helpers import COLOURS, OwnNet, tissue, write_classes
+from tissuefit import TissuefitError
+from tissuefit.mapping import windows
+from tissuefit.mapping.lattice import Axis
+from tissuefit.mapping.mapper import MapOptions, open_view
+
+CASES = {
+    "auto-cnn": ("auto", "tiny_resnet", [56]),
+    "auto-vit": ("auto", "tiny_vit", [64]),
+    "pdbl-pyramid": ("pdbl", "tiny_resnet", [224, 160, 112]),
+}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def fitted(request, train):
+    method, encoder, levels = CASES[request.param]
+    encoder = request.getfixturevalue(encoder)
+    return tissuefit.fit(
+        train, method=method, encoder=encoder, levels=levels, mpp=0.5, device="cpu"
+    )
+
+
+def test_it_classifies_unseen_images(fitted, unseen):
+    predictions = fitted.predict(unseen)
+    assert predictions.labels == [path.parent.name for path in predictions.paths]
+    np.testing.assert_allclose(predictions.probabilities.sum(1), 1)
+
+
+def test_an_images_result_does_not_depend_on_the_others(fitted, unseen):
+    together = fitted.predict(unseen)
+    assert np.array_equal(
+        fitted.predict(together.paths[7]).probabilities[0], together.probabilities[7]
+    )
+
+
+def test_it_is_the_same_after_saving(fitted, unseen, tmp_path):
+    fitted.save(tmp_path / "m.tfit")
+    loaded = tissuefit.load(tmp_path / "m.tfit", device="cpu")
+    assert loaded.info() == fitted.info()
+    assert np.array_equal(
+        loaded.predict(unseen).probabilities, fitted.predict(unseen).probabilities
+    )
+
+
+def test_at_aligned_windows_one_pass_equals_predict(fitted, slide, picture):
+    classifier, wanted = fitted._classifier, np.ones((19, 23), bool)
+    x, y = Axis(1300, 56, 56, 23, 325), Axis(1100, 56, 56, 19, 275)
+    with open_view(classifier, slide, MapOptions()) as view:
+        rows = windows.stitched(windows.patch_rows(classifier, view, x, y, wanted), wanted)
+        scores = np.stack([row.scores for row in rows])
+    grid = classifier.extractor.runner.grid
+    patches = picture[: 19 * 56, : 23 * 56].reshape(19, 56, 23, 56, 3).swapaxes(1, 2)
+    expected = fitted.predict(patches.reshape(-1, 56, 56, 3)).probabilities
+    aligned = classifier.head.probabilities(scores[::grid, ::grid, :3]).reshape(expected.shape)
+    np.testing.assert_allclose(np.log(aligned), np.log(expected), atol=2e-3)
+
+
+@pytest.mark.parametrize("vote", [None, 26])
+def test_it_maps_the_right_areas(fitted, slide, vote):
+    areas = fitted.map(slide, vote=vote).areas
+    # A random encoder cannot tell what a window that is partly glass holds.
+    tolerance = 0.015 if vote else 0.008
+    for kind in ("area_mm2", "weighted_area_mm2"):
+        found = [areas[name][kind] for name in COLOURS]
+        assert found == pytest.approx([0.25 * 0.3, 0.15 * 0.3, 0], abs=tolerance)
+
+
+def test_predictions_are_written_as_a_table(model, unseen, tmp_path):
+    model.predict(unseen / "pink").save(tmp_path / "p.csv")
+    with (tmp_path / "p.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert list(rows[0]) == ["path", "label", "prob_blue", "prob_pink", "prob_purple"]
+    assert (rows[0]["path"], rows[0]["label"]) == (str(unseen / "pink" / "0.png"), "pink")
+    assert float(rows[0]["prob_pink"]) > 0.9
+
+
+def test_images_of_another_size_are_reported_unless_their_scale_is_given(model, recwarn):
+    large = tissue("pink").repeat(2, 0).repeat(2, 1)
+    assert np.array_equal(
+        model.predict(large, mpp=0.25).probabilities, model.predict(tissue("pink")).probabilities
+    )
+    assert not recwarn
+    with pytest.warns(UserWarning, match="112 x 112"):
+        assert model.predict(large).labels == ["pink"]
+
+
+def test_oblong_patches_fit_and_map(tiny_resnet, slide, tmp_path):
+    data = write_classes(tmp_path, size=(70, 46))
+    model = tissuefit.fit(data, encoder=tiny_resnet, levels=[56], mpp=0.5)
+    assert model.info()["patch_size"] == [70, 46]
+    assert model.map(slide).areas["blue"]["share"] == pytest.approx(5 / 8, abs=0.04)
+
+
+def test_a_model_on_a_users_module_needs_only_its_class_to_open(train, unseen, tmp_path):
+    model = tissuefit.fit(train, method="pdbl", encoder=OwnNet(), stages=["second"], levels=[56])
+    model.save(tmp_path / "m.tfit")
+    reopened = tissuefit.load(tmp_path / "m.tfit", encoder=OwnNet())
+    np.testing.assert_allclose(
+        reopened.predict(unseen).probabilities, model.predict(unseen).probabilities
+    )
+    with pytest.raises(TissuefitError, match=r"encoder=OwnNet\(\)"):
+        tissuefit.load(tmp_path / "m.tfit").predict(unseen)

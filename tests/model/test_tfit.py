@@ -1,0 +1,108 @@
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage.data
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tissuefit
+from tests.helpers import python, save
+from tissuefit import TissuefitError
+
+STORED = Path(__file__).with_name("stored")
+
+
+def edited(source, target, change):
+    with zipfile.ZipFile(source) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(members["manifest.json"])
+    change(manifest, members)
+    with zipfile.ZipFile(target, "w") as archive:
+        for name, content in (members | {"manifest.json": json.dumps(manifest)}).items():
+            archive.writestr(name, content)
+    return target
+
+
+@pytest.mark.parametrize("name", ["version-1-auto", "version-1-pdbl"])
+def test_a_stored_version_1_file_predicts_what_it_did(name):
+    """These files are never to be written again: they stand for the ones that users hold."""
+    expected = json.loads((STORED / f"{name}.json").read_text())
+    model = tissuefit.load(STORED / f"{name}.tfit")
+    assert expected["info"].items() <= model.info().items()
+    diagonal = [
+        skimage.data.immunohistochemistry()[n : n + 32, n : n + 32] for n in range(0, 480, 40)
+    ]
+    np.testing.assert_allclose(
+        model.predict(diagonal).probabilities, expected["probabilities"], atol=0.1
+    )
+
+
+def test_the_file_holds_data_only_and_nothing_of_the_patients(tiny_resnet, train, tmp_path):
+    rows = [f"{path},{path.parent.name},patient-Zimmer-{path.stem}" for path in train.glob("*/*")]
+    (tmp_path / "secret.csv").write_text("\n".join(["path,label,group", *rows]))
+    tissuefit.fit(tmp_path / "secret.csv", encoder=tiny_resnet, levels=[56]).save(
+        tmp_path / "m.tfit"
+    )
+    with zipfile.ZipFile(tmp_path / "m.tfit") as archive:
+        assert {Path(name).suffix for name in archive.namelist()} == {".json", ".safetensors"}
+        content = b"".join(map(archive.read, archive.namelist()))
+    private = ("Zimmer", "secret", ".png", train.name, tiny_resnet.parent.name)
+    assert [text for text in private if text.encode() in content] == []
+
+
+def test_a_bundled_model_needs_no_network_and_another_says_so(tmp_path):
+    model = tissuefit.load(STORED / "version-1-pdbl.tfit")
+    model.save(tmp_path / "bundled.tfit", bundle=True)
+    image = save(tmp_path / "patch.png", np.full((32, 32, 3), 200, np.uint8))
+    offline = {
+        "HF_HUB_OFFLINE": 1,
+        "HF_HUB_CACHE": tmp_path / "hub",
+        "TISSUEFIT_CACHE": tmp_path / "cache",
+    }
+
+    def predict(file):
+        return python(
+            "-m", "tissuefit", "predict", file, image, "-o", tmp_path / "p.csv", **offline
+        )
+
+    refused = predict(STORED / "version-1-pdbl.tfit")
+    assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+    assert "timm/resnet18.a1_in1k/model.safetensors: could not be downloaded" in refused.stderr
+    assert predict(tmp_path / "bundled.tfit").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda manifest, _: manifest.update(version=2, classes=None), "version 2.*Upgrade"),
+        (lambda manifest, _: manifest.update(format="other"), "not a tissuefit model"),
+        (lambda manifest, _: manifest.update(mpp=-1), "mpp"),
+        (lambda manifest, _: manifest["classes"].pop(), "does not match its classes"),
+        (lambda manifest, _: manifest["features"].update(levels=[10**6]), "levels"),
+        (lambda manifest, _: manifest["features"].update(levels=[56, 32]), "features"),
+        (lambda manifest, _: manifest.update(written_by="x" * 2**20), "over the limit"),
+        (lambda _, members: members.pop("head.safetensors"), "head.safetensors"),
+        (lambda _, members: members.update({"encoder.safetensors": b"x"}), "hash"),
+    ],
+)
+def test_a_newer_or_altered_file_is_refused(model_file, unseen, tmp_path, change, cause):
+    with pytest.raises(TissuefitError, match=cause):
+        tissuefit.load(edited(model_file, tmp_path / "m.tfit", change)).predict(unseen)
+
+
+@given(st.data())
+def test_damage_is_refused_or_harmless(tmp_path_factory, data):
+    original = STORED / "version-1-auto.tfit"
+    content = bytearray(original.read_bytes())
+    position = data.draw(st.integers(-600, 600) | st.integers(0, len(content) - 1))
+    content[position] ^= data.draw(st.integers(1, 255))
+    file = tmp_path_factory.mktemp("damaged") / "m.tfit"
+    file.write_bytes(content[:position] if data.draw(st.booleans()) else content)
+    try:
+        outcome = tissuefit.info(file)
+    except TissuefitError as error:
+        outcome = str(error)
+    assert outcome == tissuefit.info(original) or "m.tfit: is damaged" in outcome

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import tissuefit
+from benchmarks.datasets import DATA
+from benchmarks.mosaic import write_slide
+from tests.helpers import needs_data, save, tissue
+from tissuefit import TissuefitError
+from tissuefit.slides.pixels import to_rgb
+from tissuefit.slides.readers import open_slide
+from tissuefit.slides.view import View, overview
+
+
+def test_a_box_is_read_exactly(slide, picture, tmp_path):
+    for path in (slide, save(tmp_path / "plain.PNG", picture)):
+        with open_slide(path) as opened:
+            assert np.array_equal(
+                opened.read((700, 300, 900, 400), (200, 100)), picture[300:400, 700:900]
+            )
+
+
+def test_a_view_continues_past_the_edge_as_a_reflection(tmp_path):
+    pixels = tissue("pink", 130, 170)
+    mirrored = np.pad(pixels, ((0, 100), (0, 100), (0, 0)), "symmetric")
+    with open_slide(save(tmp_path / "small.png", pixels)) as opened:
+        assert np.array_equal(
+            View(opened, None, None).read(165, 112, (56, 56)), mirrored[112:168, 165:221]
+        )
+
+
+def test_each_axis_is_resampled_by_its_own_scale(slide, picture):
+    with open_slide(slide) as opened:
+        view = View(opened, (0.25, 0.125), 0.5)
+        assert view.size == (650, 275)
+        expected = picture.reshape(275, 4, 650, 2, 3).mean((1, 3))
+        assert np.abs(view.read(0, 0, view.size) - expected).max() <= 1
+
+
+def test_an_overview_read_in_blocks_has_no_seams(tmp_path):
+    pixels = tissue("blue", 2400, 4400)
+    with open_slide(write_slide(tmp_path / "flat.tif", pixels, 0.5, 1, "zlib")) as opened:
+        expected = pixels.reshape(300, 8, 550, 8, 3).mean((1, 3))
+        assert np.abs(overview(opened, (550, 300)) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "CMYK", "P", "I;16", "LA"])
+def test_other_pixel_types_give_the_same_rgb(mode):
+    grey = np.arange(0, 256, 4, np.uint8).reshape(8, 8)
+    image = (
+        Image.fromarray(grey * np.uint16(257))
+        if mode == "I;16"
+        else Image.fromarray(grey).convert(mode)
+    )
+    assert np.array_equal(to_rgb(image), np.dstack([grey] * 3))
+
+
+def test_unscanned_areas_are_white():
+    assert to_rgb(Image.new("RGBA", (4, 4), (0, 0, 0, 0))).min() == 255
+
+
+def test_a_containers_preview_is_never_mapped(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "container.tif") as file:
+        file.write(tissue("pink", 64, 64))
+        file.write(tissue("blue", 512, 512))
+    with pytest.raises(TissuefitError, match="several images"):
+        open_slide(tmp_path / "container.tif")
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "width", "height", "mpp"),
+    [
+        ("CMU-1-Small-Region.svs", 2220, 2967, 0.499),
+        ("luna-1065626.svs", 11952, 10249, 0.5026),
+        ("tcga-cr-7395-01a-01-ts1.svs", 4443, 3567, None),
+        ("openslide-boxes.tiff", 300, 250, None),
+    ],
+)
+def test_real_slides_are_described(name, width, height, mpp):
+    facts = tissuefit.info(DATA / "slides" / name)
+    assert (facts["width"], facts["height"], facts["mpp"]) == (width, height, pytest.approx(mpp))
