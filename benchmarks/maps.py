@@ -6,6 +6,8 @@ Models are fitted on the choosing half of Kather 2016, and mosaics are laid from
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import tissuefit
 from benchmarks.datasets import KATHER_MPP, halves, tiles_by_class, write_rows
 from benchmarks.measure import header, machine, row
@@ -18,7 +20,15 @@ MODELS = {
 }
 #: The paper's 104 of 224 pixels, for Kather 2016's tiles of 150.
 PAPER_STRIDE = 70
-STROMA = "02_STROMA"
+
+
+def stroma_errors(models, tiles, region, seed, folder):
+    """On a mosaic of 70% tumour and 30% stroma: each model's top-class and weighted error."""
+    picture, truth = mosaic(tiles, [0.7, 0.3] + [0] * 6, 3000, region, seed)
+    slide = write_slide(folder / "fine.tif", picture, KATHER_MPP)
+    areas = [model.map(slide).areas["02_STROMA"] for model in models]
+    shares = np.array([[area["share"], area["weighted_share"]] for area in areas])
+    return 100 * (shares - (truth == 1).mean())
 
 
 def main(folder):
@@ -37,15 +47,15 @@ def main(folder):
             percents = (f"{100 * pixel_accuracy(mask, truth):.1f}" for mask in masks)
             row(f"{region * KATHER_MPP:.0f} µm", name, *percents)
 
-    header("Regions", "True stroma", *(f"{name}: top class, weighted" for name in models))
-    for region in (200, 150, 100, 50):
-        picture, truth = mosaic(tiles, [0.7, 0.3] + [0] * 6, 3600, region, seed=1000 + region)
-        slide = write_slide(folder / "slide.tif", picture, KATHER_MPP)
-        areas = (model.map(slide).areas[STROMA] for model in models.values())
-        shares = (
-            f"{100 * area['share']:.1f}, {100 * area['weighted_share']:.1f}" for area in areas
-        )
-        row(f"{region * KATHER_MPP:.0f} µm", f"{100 * (truth == 1).mean():.1f}", *shares)
+    print("\nReported less true share of stroma, in points: mean (least to most) of five mosaics.")
+    header("Regions", "Model", "Top class", "Weighted")
+    for region in (200, 120, 80, 50):
+        errors = [
+            stroma_errors(models.values(), tiles, region, seed, folder) for seed in range(5, 10)
+        ]
+        for name, by_kind in zip(models, np.transpose(errors, (1, 2, 0)), strict=True):
+            cells = (f"{e.mean():+.1f} ({e.min():+.1f} to {e.max():+.1f})" for e in by_kind)
+            row(f"{region * KATHER_MPP:.0f} µm", name, *cells)
 
 
 if __name__ == "__main__":

@@ -107,7 +107,8 @@ def main(folder, large):
         for index, entry in enumerate(rows):  # A file that is listed twice would count once.
             (link := folder / f"{index}.jpeg").symlink_to(entry["path"])
             rows[index] = {**entry, "path": link}
-        report("fit 100,000 patches, pdbl", ["fit", write_rows(folder / "all.csv", rows), *paper])
+        everything = write_rows(folder / "all.csv", rows)
+        report("fit 100,000 patches, pdbl, empty cache", ["fit", everything, *paper], env=cold)
     print(f"\nBaseline: pdbl in plain PyTorch does {eager_rate():.1f} patches a second.")
 
 

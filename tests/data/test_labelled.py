@@ -54,6 +54,7 @@ def test_tables_as_people_save_them(folder, text):
         (CLEAN + "blue/0.png,blue,p1,more\n", "more cells"),
         (CLEAN.replace(",pink,", ",Blue,"), "letter case"),
         (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.replace(",pink,", ",pink\x1b,"), "not plain text"),
     ],
 )
 def test_a_bad_table_is_refused_by_name_and_cause(folder, text, cause):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tissuefit
+from benchmarks.datasets import DATA
 from benchmarks.mosaic import write_slide
-from tests.helpers import everything_under, save, tissue
+from tests.helpers import everything_under, needs_data, save, tissue
 from tissuefit import TissuefitError
 from tissuefit.mapping import mapper
 
@@ -91,3 +92,25 @@ def test_a_damaged_tile_stops_its_slide_and_keeps_the_finished_ones(model, slide
     with pytest.raises(TissuefitError, match=r"torn\.tif: the slide is damaged"):
         model.map_all([slide, tmp_path / "torn.tif"], tmp_path / "maps")
     assert sorted(path.name for path in (tmp_path / "maps").iterdir()) == ["areas.csv", "two"]
+
+
+def test_an_unsupported_file_in_a_folder_is_named(model, slide, tmp_path):
+    shutil.copy(slide, tmp_path)
+    for name in ("scan.isyntax", "notes.txt"):
+        (tmp_path / name).touch()
+    with pytest.warns(UserWarning, match=r"left out scan\.isyntax,"):
+        assert list(model.map_all(tmp_path, tmp_path / "maps")) == ["two"]
+
+
+@needs_data
+def test_fluorescence_is_refused(model):
+    with pytest.raises(TissuefitError, match=r"DAPI\.ndpi.*brightfield"):
+        model.map(DATA / "slides" / "fluor-test3-DAPI.ndpi")
+
+
+def test_numpy_numbers_are_numbers(tiny_resnet, train, picture, tmp_path):
+    model = tissuefit.fit(train, encoder=tiny_resnet, levels=np.array([56]), mpp=np.float32(0.5))
+    model.save(tmp_path / "m.tfit")
+    image = save(tmp_path / "a.png", picture)
+    summary = model.map_all(image, tmp_path / "maps", mpp=np.float32(0.5), vote=np.int64(56))["a"]
+    assert (summary["mpp_x"], summary["vote_stride"]) == (0.5, 56)

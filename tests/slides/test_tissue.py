@@ -30,3 +30,9 @@ def test_fat_is_kept_whole():
     found = find_tissue(overview, 8)
     assert found[40:141, 40:141].all()
     assert found.sum() == 101**2
+
+
+def test_scattered_nuclei_in_unstained_stroma_are_not_dust():
+    overview = glass((242, 242, 242))
+    overview[40:140:3, 40:140:3] = 150, 150, 200
+    assert find_tissue(overview, 8)[45:135, 45:135].all()

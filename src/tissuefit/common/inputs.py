@@ -1,6 +1,7 @@
 """Finding the user's files."""
 
 import os
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from tissuefit.common.errors import TissuefitError, reason
 from tissuefit.common.types import PathLike
 
 MAX_DEPTH = 50
+#: Files that lie beside images and slides, and that nobody expects to be read as one.
+_COMPANIONS = ".csv .dat .geojson .html .ini .json .md .tfit .tsv .txt .xlsx .xml".split()  # noqa: SIM905
 
 
 def existing(path: PathLike) -> Path:
@@ -52,10 +55,15 @@ def gather(sources: Iterable[PathLike], suffixes: Collection[str], kind: str) ->
     """The files that were named, and those with these suffixes in the folders that were."""
     files: list[Path] = []
     for path in map(existing, sources):
-        found = of_kind(files_under(path), suffixes) if path.is_dir() else [path]
+        contents = list(files_under(path)) if path.is_dir() else []
+        found = of_kind(contents, suffixes) if path.is_dir() else [path]
         if not found:
             raise TissuefitError(
                 f"{path}: holds no {kind}. Give a folder with {', '.join(sorted(suffixes))} files."
             )
         files += found
+        known = {*suffixes, *_COMPANIONS}
+        if others := [file.name for file in contents if file.suffix.lower() not in known]:
+            names = ", ".join(others[:5]) + (f" and {len(others) - 5} more" * (len(others) > 5))
+            warnings.warn(f"{path}: left out {names}, as not a known kind of {kind}.", stacklevel=2)
     return files

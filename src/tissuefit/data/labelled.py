@@ -29,6 +29,10 @@ def read_examples(sources: Iterable[Path]) -> list[Example]:
     for source in sources:
         for found in _read(source):
             label = unicodedata.normalize("NFC", found.label.strip())
+            if not label or any(unicodedata.category(letter) in {"Cc", "Cs"} for letter in label):
+                raise TissuefitError(
+                    f"{source}: the class name {label!r} is blank, or not plain text. Rename it."
+                )
             if (other := spellings.setdefault(label.casefold(), label)) != label:
                 raise TissuefitError(
                     f"{source}: the classes {other!r} and {label!r} differ only in letter case. "

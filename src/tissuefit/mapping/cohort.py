@@ -42,6 +42,8 @@ def map_slides(
     """Check every slide and output, then map each. Returns the summaries by folder name."""
     found = gather(sources, SLIDE_SUFFIXES, "slides")
     slides = _named([path for path in found if not _is_output(path)])
+    if not slides:
+        raise TissuefitError("Only the files of earlier maps were given. Give slides to map.")
     for path in slides.values():
         with open_view(classifier, path, options):
             pass

@@ -19,7 +19,7 @@ from tissuefit.model.classifier import Classifier
 from tissuefit.slides.pixels import resample
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.scale import reconcile
-from tissuefit.slides.tissue import find_tissue
+from tissuefit.slides.tissue import find_tissue, is_brightfield
 from tissuefit.slides.view import View, check_fills_patch, overview
 
 MAX_WINDOWS = 20_000_000
@@ -90,7 +90,7 @@ def map_slide(classifier: Classifier, path: PathLike, options: MapOptions) -> Ti
         picture=picture,
         provenance={
             "model": classifier.describe(),
-            "vote_stride": options.vote,
+            "vote_stride": int(options.vote) if options.vote else None,
             "windows_run": int(wanted.sum()),
             "runtime": classifier.extractor.runner.name if wanted.any() else None,
         },
@@ -103,6 +103,10 @@ def _survey(view: View, mask_size: Size, microns: float) -> tuple[Bools, Pixels]
     shrink = max(width, height) / _PICTURE_SIDE
     picture_size = max(round(width / shrink), 1), max(round(height / shrink), 1)
     pixels = overview(view.slide, max(mask_size, min(picture_size, view.slide.size)))
+    if not is_brightfield(pixels):
+        raise TissuefitError(
+            f"{view.slide.path}: is mostly black, as fluorescence is. Give a brightfield scan."
+        )
     return find_tissue(resample(pixels, mask_size), microns), resample(pixels, picture_size)
 
 

@@ -65,4 +65,4 @@ def fit(
     estimator = PDBLClassifier() if method == "pdbl" else TunedRidgeClassifier()
     head = estimator.fit(features, labels).head_.as_float32()
     trained_on = Fingerprints.of(digests, [example.group for example in examples])
-    return Classifier(method, counts, mpp, extractor, head, area_head, trained_on)
+    return Classifier(method, counts, mpp and float(mpp), extractor, head, area_head, trained_on)

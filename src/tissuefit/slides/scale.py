@@ -35,7 +35,7 @@ def reconcile(name: object, recorded: Mpp | None, stated: float | None, force: b
             raise TissuefitError("--force-mpp needs a scale to force. Pass --mpp with it.")
         return recorded
     if recorded is None or force:
-        return stated, stated
+        return float(stated), float(stated)
     if not all(math.isclose(axis, stated, rel_tol=AGREEMENT) for axis in recorded):
         raise TissuefitError(
             f"{name}: records {recorded[0]:.4g} microns per pixel, but --mpp says {stated:g}. "

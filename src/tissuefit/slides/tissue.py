@@ -14,9 +14,19 @@ _MEMBRANE = 10
 _GLASS_BRIGHTNESS = 190
 _GLASS_TINT = 20
 #: Pale gaps up to this wide between tissue are fat cells or lumens, and belong to it.
-GAP_MICRONS = 120
-#: A lone speck smaller than a square of this side is dust.
+_GAP_MICRONS = 120
+#: Even the densest stain is brighter than this, on average.
+_DARK_FIELD = 40
+#: A speck is dust if it is smaller than a square of the first side, and this far from any other.
 _DUST_MICRONS = 20
+_LONE_MICRONS = 30
+#: In pixels. It bounds the time taken on a very fine overview.
+_MAX_RADIUS = 32
+
+
+def is_brightfield(overview: Pixels) -> bool:
+    """Whether the background is light. Fluorescence is bright marks on black."""
+    return bool(_sample(overview).mean() > _DARK_FIELD)
 
 
 def find_tissue(overview: Pixels, microns_per_pixel: float) -> Bools:
@@ -29,21 +39,34 @@ def find_tissue(overview: Pixels, microns_per_pixel: float) -> Bools:
     stained = (most - least > _TINT) | (most > _DARKNESS)
 
     thin = cv2.morphologyEx(most, cv2.MORPH_TOPHAT, np.ones((3, 3), np.uint8)) > _MEMBRANE
-    marks = _without_dust(stained | thin, _DUST_MICRONS**2 / microns_per_pixel**2)
-    side = min(round(GAP_MICRONS / microns_per_pixel / 2), 32) * 2 + 1
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
-    return np.asarray(cv2.morphologyEx(marks.view(np.uint8), cv2.MORPH_CLOSE, disc) > 0)
+    marks = _without_dust(stained | thin, microns_per_pixel).view(np.uint8)
+    gap = _disc(_GAP_MICRONS / microns_per_pixel)
+    return np.asarray(cv2.morphologyEx(marks, cv2.MORPH_CLOSE, gap) > 0)
 
 
-def _without_dust(marks: Bools, least_pixels: float) -> Bools:
-    _, specks, statistics, _ = cv2.connectedComponentsWithStats(marks.view(np.uint8))
-    return np.asarray(marks & (statistics[:, cv2.CC_STAT_AREA] >= least_pixels)[np.asarray(specks)])
+def _without_dust(marks: Bools, microns_per_pixel: float) -> Bools:
+    """Drop lone specks. Specks close together, such as the nuclei of pale stroma, count as one."""
+    near = cv2.dilate(marks.view(np.uint8), _disc(_LONE_MICRONS / microns_per_pixel))
+    clusters = np.asarray(cv2.connectedComponents(near)[1])[marks]
+    kept = np.zeros_like(marks)
+    kept[marks] = (np.bincount(clusters) >= (_DUST_MICRONS / microns_per_pixel) ** 2)[clusters]
+    return kept
+
+
+def _disc(diameter: float) -> Pixels:
+    side = min(round(diameter / 2), _MAX_RADIUS) * 2 + 1
+    return np.asarray(cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side)))
 
 
 def _glass_colour(overview: Pixels) -> list[int]:
     """The usual colour of bright, nearly grey pixels. Pure white is where nothing was scanned."""
-    skip = max(round((overview.size / 1e6) ** 0.5), 1)
-    sample = overview[::skip, ::skip].reshape(-1, 3)
+    sample = _sample(overview)
     darkest, tint = sample.min(1), np.ptp(sample, axis=1)
     glass = sample[(darkest >= _GLASS_BRIGHTNESS) & (darkest < 255) & (tint <= _GLASS_TINT)]
     return [*map(int, np.median(glass, axis=0))] if len(glass) else [255] * 3
+
+
+def _sample(overview: Pixels) -> Pixels:
+    """Evenly spread pixels (n, 3), a few hundred thousand at most."""
+    skip = max(round((overview.size / 1e6) ** 0.5), 1)
+    return overview[::skip, ::skip].reshape(-1, 3)
