@@ -9,10 +9,21 @@ def glass(colour):
     return (np.array(colour) + noise).clip(0, 255).astype(np.uint8)
 
 
-@pytest.mark.parametrize("colour", [(255, 255, 255), (240, 240, 240), (222, 226, 212)])
+@pytest.mark.parametrize(
+    "colour",
+    [
+        (255, 255, 255),
+        (240, 240, 240),
+        (222, 226, 212),
+        (240, 232, 212),
+        (220, 230, 245),
+        (185, 185, 185),
+    ],
+)
 def test_glass_of_any_tint_and_dust_are_not_tissue(colour):
     overview = glass(colour)
     overview[50, 50:52] = 20
+    overview[:, 150:], overview[:, 149] = 0, 100  # Not scanned, and its blurred edge.
     assert not find_tissue(overview, 8).any()
 
 

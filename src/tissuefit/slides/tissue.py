@@ -10,9 +10,12 @@ _TINT = 10
 _DARKNESS = 30
 #: Grey levels by which a thin membrane must be darker than its surroundings.
 _MEMBRANE = 10
-#: Glass is at least this bright in every channel, and no more tinted than this.
-_GLASS_BRIGHTNESS = 190
-_GLASS_TINT = 20
+#: Glass is at least this bright in every channel, and no more tinted or uneven than this.
+_GLASS_BRIGHTNESS = 150
+_GLASS_TINT = 40
+_GLASS_UNEVENNESS = 6
+#: Some scanners fill what they skip with black, which is darker than any stain.
+_BLACK = 6
 #: Pale gaps up to this wide between tissue are fat cells or lumens, and belong to it.
 _GAP_MICRONS = 120
 #: Even the densest stain is brighter than this, on average.
@@ -22,6 +25,7 @@ _DUST_MICRONS = 20
 _LONE_MICRONS = 30
 #: In pixels. It bounds the time taken on a very fine overview.
 _MAX_RADIUS = 32
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
 def is_brightfield(overview: Pixels) -> bool:
@@ -38,8 +42,10 @@ def find_tissue(overview: Pixels, microns_per_pixel: float) -> Bools:
     most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     stained = (most - least > _TINT) | (most > _DARKNESS)
 
-    thin = cv2.morphologyEx(most, cv2.MORPH_TOPHAT, np.ones((3, 3), np.uint8)) > _MEMBRANE
-    marks = _without_dust(stained | thin, microns_per_pixel).view(np.uint8)
+    thin = cv2.morphologyEx(most, cv2.MORPH_TOPHAT, _NEIGHBOURS) > _MEMBRANE
+    black = cv2.inRange(overview, np.zeros(3), np.full(3, _BLACK, float))
+    scanned = cv2.dilate(black, _NEIGHBOURS) == 0
+    marks = _without_dust((stained | thin) & scanned, microns_per_pixel).view(np.uint8)
     gap = _disc(_GAP_MICRONS / microns_per_pixel)
     return np.asarray(cv2.morphologyEx(marks, cv2.MORPH_CLOSE, gap) > 0)
 
@@ -47,7 +53,7 @@ def find_tissue(overview: Pixels, microns_per_pixel: float) -> Bools:
 def _without_dust(marks: Bools, microns_per_pixel: float) -> Bools:
     """Drop lone specks. Specks close together, such as the nuclei of pale stroma, count as one."""
     near = cv2.dilate(marks.view(np.uint8), _disc(_LONE_MICRONS / microns_per_pixel))
-    clusters = np.asarray(cv2.connectedComponents(near)[1])[marks]
+    clusters = np.asarray(cv2.connectedComponents(near)[1], np.int32)[marks]
     kept = np.zeros_like(marks)
     kept[marks] = (np.bincount(clusters) >= (_DUST_MICRONS / microns_per_pixel) ** 2)[clusters]
     return kept
@@ -59,14 +65,26 @@ def _disc(diameter: float) -> Pixels:
 
 
 def _glass_colour(overview: Pixels) -> list[int]:
-    """The usual colour of bright, nearly grey pixels. Pure white is where nothing was scanned."""
-    sample = _sample(overview)
-    darkest, tint = sample.min(1), np.ptp(sample, axis=1)
-    glass = sample[(darkest >= _GLASS_BRIGHTNESS) & (darkest < 255) & (tint <= _GLASS_TINT)]
-    return [*map(int, np.median(glass, axis=0))] if len(glass) else [255] * 3
+    """The colour of the brightest even area that is not pink, or white if there is none."""
+    unevenness = cv2.morphologyEx(overview[..., 1], cv2.MORPH_GRADIENT, _NEIGHBOURS)
+    colours = _sample(overview).astype(int)
+    red, green, blue = colours.T
+    darkest = colours.min(1)
+    glassy = (
+        (_sample(np.asarray(unevenness))[:, 0] <= _GLASS_UNEVENNESS)
+        & (darkest >= _GLASS_BRIGHTNESS)
+        & (darkest < 255)  # Pure white is where nothing was scanned.
+        & (colours.max(1) - darkest <= _GLASS_TINT)
+        & (np.minimum(red, blue) - green <= _TINT)
+    )
+    if glassy.mean() < 0.01:
+        return [255] * 3
+    brightest = glassy & (green >= np.percentile(green[glassy], 90) - _TINT)
+    return [*map(int, np.median(colours[brightest], axis=0))]
 
 
-def _sample(overview: Pixels) -> Pixels:
-    """Evenly spread pixels (n, 3), a few hundred thousand at most."""
-    skip = max(round((overview.size / 1e6) ** 0.5), 1)
-    return overview[::skip, ::skip].reshape(-1, 3)
+def _sample(image: Pixels) -> Pixels:
+    """Evenly spread pixels (n, channels), a few hundred thousand at most."""
+    skip = max(round((image.shape[0] * image.shape[1] / 3e5) ** 0.5), 1)
+    spread = image[::skip, ::skip]
+    return spread.reshape(spread.shape[0] * spread.shape[1], -1)
