@@ -1,6 +1,6 @@
 """Pixel accuracy and area shares on mosaics of tiles that the model has not seen.
 
-Models are fitted on the choosing half of Kather 2016, and mosaics are laid from the other half.
+Models are fitted on the choosing half of a data set, and mosaics are laid from the other half.
 """
 
 import tempfile
@@ -22,13 +22,27 @@ MODELS = {
 PAPER_STRIDE = 70
 
 
-def stroma_errors(models, tiles, region, seed, folder):
-    """On a mosaic of 70% tumour and 30% stroma: each model's top-class and weighted error."""
-    picture, truth = mosaic(tiles, [0.7, 0.3] + [0] * 6, 3000, region, seed)
+def share_errors(models, tiles, region, seed, folder):
+    """Top-class and weighted errors for the second class, on a mosaic that is 30% of it.
+
+    In Kather 2016, that is stroma among tumour.
+    """
+    picture, truth = mosaic(tiles, [0.7, 0.3] + [0] * (len(tiles) - 2), 3000, region, seed)
     slide = write_slide(folder / "fine.tif", picture, KATHER_MPP)
-    areas = [model.map(slide).areas["02_STROMA"] for model in models]
+    areas = [model.map(slide).areas[model.classes[1]] for model in models]
     shares = np.array([[area["share"], area["weighted_share"]] for area in areas])
     return 100 * (shares - (truth == 1).mean())
+
+
+def report_shares(title, models, tiles, folder):
+    header(f"Regions, {title}", "Model", "Top class", "Weighted")
+    for region in (200, 120, 80, 50):
+        errors = [
+            share_errors(models.values(), tiles, region, seed, folder) for seed in range(5, 10)
+        ]
+        for name, by_kind in zip(models, np.transpose(errors, (1, 2, 0)), strict=True):
+            cells = (f"{e.mean():+.1f} ({e.min():+.1f} to {e.max():+.1f})" for e in by_kind)
+            row(f"{region} px", name, *cells)
 
 
 def main(folder):
@@ -45,17 +59,13 @@ def main(folder):
         for name, model in models.items():
             masks = (model.map(slide, vote=vote).mask for vote in (150, PAPER_STRIDE, None))
             percents = (f"{100 * pixel_accuracy(mask, truth):.1f}" for mask in masks)
-            row(f"{region * KATHER_MPP:.0f} µm", name, *percents)
+            row(f"{region} px", name, *percents)
 
-    print("\nReported less true share of stroma, in points: mean (least to most) of five mosaics.")
-    header("Regions", "Model", "Top class", "Weighted")
-    for region in (200, 120, 80, 50):
-        errors = [
-            stroma_errors(models.values(), tiles, region, seed, folder) for seed in range(5, 10)
-        ]
-        for name, by_kind in zip(models, np.transpose(errors, (1, 2, 0)), strict=True):
-            cells = (f"{e.mean():+.1f} ({e.min():+.1f} to {e.max():+.1f})" for e in by_kind)
-            row(f"{region * KATHER_MPP:.0f} µm", name, *cells)
+    print("\nReported less true share, in points: the mean (and range) of five mosaics.")
+    report_shares("Kather 2016", {name: models[name] for name in ("auto", "pdbl")}, tiles, folder)
+    train, test = halves("lc25000")
+    model = tissuefit.fit(write_rows(folder / "train.csv", train), mpp=KATHER_MPP)
+    report_shares("LC25000", {"auto": model}, tiles_by_class(test), folder)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import pytest
 import tissuefit
 from benchmarks import datasets
 from benchmarks.datasets import DATA, KATHER_MPP
-from benchmarks.maps import PAPER_STRIDE, stroma_errors
+from benchmarks.maps import PAPER_STRIDE, share_errors
 from benchmarks.mosaic import mosaic, pixel_accuracy, write_slide
 from tests.helpers import needs_data, python
 
@@ -61,8 +61,8 @@ def test_one_pass_is_as_accurate_as_voting(kather, tmp_path):
 def test_finely_mixed_stroma_keeps_its_share(kather, tmp_path):
     model, _, rows = kather
     tiles = datasets.tiles_by_class(rows)
-    errors = [stroma_errors([model], tiles, 120, seed, tmp_path)[0, 1] for seed in range(5, 10)]
-    assert np.abs(errors).mean() < 5
+    errors = [share_errors([model], tiles, 120, seed, tmp_path)[0, 1] for seed in range(5, 10)]
+    assert np.abs(errors).max() < 5
 
 
 def test_the_main_job_from_the_command_line(tmp_path):

@@ -12,9 +12,9 @@ from tissuefit.common.types import Bools, Floats
 from tissuefit.heads.linear import nearest_shares
 
 #: The side of the neighbourhood, in blocks.
-_NEARBY = 7
+_NEARBY = 3
 #: A class's largest fraction nearby: below the first it is absent, and above the second present.
-_ABSENT, _PRESENT = 0.3, 0.55
+_ABSENT, _PRESENT = 0.2, 0.45
 
 
 class AreaTally:
