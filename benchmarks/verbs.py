@@ -3,10 +3,11 @@
 Usage: python -m benchmarks.verbs [--large]
 
 The targets are 0.3 s for --help, 2 GB for map and 8 GB for a fit at the paper's size. --large adds
-a slide of 60,000 pixels a side with no pyramid, and a fit on 100,000 patches: about half an hour.
+a slide of 60,000 pixels a side with no pyramid, and a fit on 100,000 patches: a quarter of an hour.
 """
 
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -102,13 +103,17 @@ def main(folder, large):
     report("evaluate 122 images", ["evaluate", file, small, *out], lambda: model.evaluate(small))
     for name, slide in slides.items():
         report(f"map {name}", ["map", file, slide, *out], lambda slide=slide: model.map(slide))
+    tissuefit.fit(small, method="pdbl", mpp=0.5).save(file, overwrite=True)
+    command = ["map", file, DATA / "slides" / "CMU-1-Small-Region.svs", *out]
+    report("map CMU-1-Small-Region.svs, pdbl, empty cache", command, env=cold)
     if large:
         rows = list(islice(cycle(read_rows("lc25000")), 100_000))
         for index, entry in enumerate(rows):  # A file that is listed twice would count once.
-            (link := folder / f"{index}.jpeg").symlink_to(entry["path"])
-            rows[index] = {**entry, "path": link}
+            rows[index] = {**entry, "path": shutil.copyfile(entry["path"], folder / f"{index}.jpg")}
         everything = write_rows(folder / "all.csv", rows)
-        report("fit 100,000 patches, pdbl, empty cache", ["fit", everything, *paper], env=cold)
+        # Small levels give the paper's 11,520 features, and so its memory, in much less time.
+        command = ["fit", everything, "--levels", "48,40,32", *paper]
+        report("fit 100,000 x 11,520 features, empty cache", command, env=cold)
     print(f"\nBaseline: pdbl in plain PyTorch does {eager_rate():.1f} patches a second.")
 
 

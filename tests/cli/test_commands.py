@@ -62,7 +62,7 @@ FIT = "-o new/n.tfit --encoder encoder --levels 56"
     [
         (f"fit absent {FIT}", "absent: no such file"),
         (f"fit one {FIT}", "one: has only the class 'pink'"),
-        (f"fit hollow {FIT}", "empty: this class has no images"),
+        (f"fit hollow {FIT}", "empty: holds no images"),
         (f"fit torn {FIT}", "cut.png: cannot be read as an image"),
         (f"fit train/pink {FIT}", "pink: has no class folders"),
         (f"fit two.tif {FIT}", "two.tif: is not labelled data"),

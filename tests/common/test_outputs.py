@@ -38,7 +38,12 @@ def test_overwriting_replaces_only_our_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("target", "cause"),
-    [("file", "already exists"), (".", "is a folder"), ("file/below", "cannot be written")],
+    [
+        ("file", "already exists"),
+        ("absent/../file", "already exists"),
+        (".", "is a folder"),
+        ("file/below", "cannot be written"),
+    ],
 )
 def test_unusable_outputs_are_refused(tmp_path, target, cause):
     (tmp_path / "file").touch()

@@ -53,6 +53,7 @@ def test_tables_as_people_save_them(folder, text):
         (CLEAN + "blue/0.png,pink,p1\n", "labelled both"),
         (CLEAN + "blue/0.png,blue,p1,more\n", "more cells"),
         (CLEAN.replace(",pink,", ",Blue,"), "letter case"),
+        (CLEAN.replace("p1", '"p1'), "open quotes"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.replace(",pink,", ",pink\x1b,"), "not plain text"),
     ],

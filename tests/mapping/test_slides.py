@@ -85,12 +85,12 @@ def test_earlier_maps_are_neither_replaced_nor_mixed(model, slide, tmp_path, nam
     assert everything_under(tmp_path) == before
 
 
-def test_a_damaged_tile_stops_its_slide_and_keeps_the_finished_ones(model, slide, tmp_path):
+def test_a_damaged_tile_stops_only_its_own_slide(model, slide, tmp_path):
     content = bytearray(slide.read_bytes())
     content[len(content) // 2 : len(content) // 2 + 5000] = bytes(5000)
     (tmp_path / "torn.tif").write_bytes(content)
     with pytest.raises(TissuefitError, match=r"torn\.tif: the slide is damaged"):
-        model.map_all([slide, tmp_path / "torn.tif"], tmp_path / "maps")
+        model.map_all([tmp_path / "torn.tif", slide], tmp_path / "maps")
     assert sorted(path.name for path in (tmp_path / "maps").iterdir()) == ["areas.csv", "two"]
 
 
@@ -114,3 +114,27 @@ def test_numpy_numbers_are_numbers(tiny_resnet, train, picture, tmp_path):
     image = save(tmp_path / "a.png", picture)
     summary = model.map_all(image, tmp_path / "maps", mpp=np.float32(0.5), vote=np.int64(56))["a"]
     assert (summary["mpp_x"], summary["vote_stride"]) == (0.5, 56)
+
+
+def test_a_slide_keeps_its_folder_and_takes_no_others(model, picture, tmp_path):
+    first, second = save(tmp_path / "a/s.png", picture), save(tmp_path / "b/s.png", picture[:600])
+    for slides in ([first], [second], [second, first]):
+        model.map_all(slides, tmp_path / "maps", mpp=0.5, overwrite=True)
+    blue = [row for row in areas_table(tmp_path / "maps") if row["class"] == "blue"]
+    expected = {"s": 500 * 600, "b_s_png": 500 * 330}
+    assert {row["slide"]: int(row["area_px"]) for row in blue} == pytest.approx(expected, rel=0.1)
+
+
+def test_an_edited_table_is_not_rewritten(model, slide, tmp_path):
+    model.map_all(slide, tmp_path / "maps")
+    with (tmp_path / "maps" / "areas.csv").open("a") as file:
+        file.write("measured by eye,blue,1\n")
+    with pytest.raises(TissuefitError, match=r"areas\.csv: already exists"):
+        model.map_all(shutil.copy(slide, tmp_path / "later.tif"), tmp_path / "maps")
+
+
+@needs_data
+def test_the_files_of_one_dicom_series_are_one_slide(model, tmp_path):
+    for name in ("level-0.dcm", "level-1.dcm"):
+        shutil.copyfile(DATA / "slides" / "camelyon-jpeg.dcm", tmp_path / name)
+    assert len(model.map_all(tmp_path, tmp_path / "maps", mpp=0.5, force_mpp=True)) == 1

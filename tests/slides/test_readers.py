@@ -81,3 +81,14 @@ def test_a_containers_preview_is_never_mapped(tmp_path):
 def test_real_slides_are_described(name, width, height, mpp):
     facts = tissuefit.info(DATA / "slides" / name)
     assert (facts["width"], facts["height"], facts["mpp"]) == (width, height, pytest.approx(mpp))
+
+
+@pytest.mark.parametrize("factor", [1, 16, 257])
+def test_16_bit_colour_is_read_only_if_it_uses_its_range(tmp_path, factor):
+    tifffile.imwrite(tmp_path / "deep.tif", tissue("pink") * np.uint16(factor))
+    with Image.open(tmp_path / "deep.tif") as image:
+        if factor == 257:
+            assert np.array_equal(to_rgb(image), tissue("pink"))
+        else:
+            with pytest.raises(TissuefitError, match=r"deep\.tif.*range"):
+                to_rgb(image)

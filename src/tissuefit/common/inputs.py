@@ -14,6 +14,7 @@ _COMPANIONS = ".csv .dat .geojson .html .ini .json .md .tfit .tsv .txt .xlsx .xm
 
 
 def existing(path: PathLike) -> Path:
+    path = os.path.expanduser(path)
     if not os.path.exists(path):
         raise TissuefitError(f"{path}: no such file or folder. Check the path.")
     return Path(path)
@@ -47,23 +48,25 @@ def files_under(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield child
 
 
-def of_kind(files: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
-    return [file for file in files if file.suffix.lower() in suffixes]
+def search(folder: Path, suffixes: Collection[str], kind: str) -> list[Path]:
+    """The files below a folder with these suffixes. Others that may have been meant are named."""
+    files = list(files_under(folder))
+    found = [file for file in files if file.suffix.lower() in suffixes]
+    if not found:
+        raise TissuefitError(
+            f"{folder}: holds no {kind}. Add {', '.join(sorted(suffixes))} files, or leave it out."
+        )
+    known = {*suffixes, *_COMPANIONS}
+    if others := [file.name for file in files if file.suffix.lower() not in known]:
+        names = ", ".join(others[:5]) + (f" and {len(others) - 5} more" * (len(others) > 5))
+        warnings.warn(f"{folder}: left out {names}, as not a known kind of {kind}.", stacklevel=2)
+    return found
 
 
 def gather(sources: Iterable[PathLike], suffixes: Collection[str], kind: str) -> list[Path]:
     """The files that were named, and those with these suffixes in the folders that were."""
-    files: list[Path] = []
-    for path in map(existing, sources):
-        contents = list(files_under(path)) if path.is_dir() else []
-        found = of_kind(contents, suffixes) if path.is_dir() else [path]
-        if not found:
-            raise TissuefitError(
-                f"{path}: holds no {kind}. Give a folder with {', '.join(sorted(suffixes))} files."
-            )
-        files += found
-        known = {*suffixes, *_COMPANIONS}
-        if others := [file.name for file in contents if file.suffix.lower() not in known]:
-            names = ", ".join(others[:5]) + (f" and {len(others) - 5} more" * (len(others) > 5))
-            warnings.warn(f"{path}: left out {names}, as not a known kind of {kind}.", stacklevel=2)
-    return files
+    return [
+        file
+        for path in map(existing, sources)
+        for file in (search(path, suffixes, kind) if path.is_dir() else [path])
+    ]

@@ -14,16 +14,22 @@ from tissuefit.common.errors import TissuefitError, explained
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def destination(path: Path) -> Path:
+    """Where a path leads. Left as typed, ``absent/../file`` would seem not to exist."""
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
 def check_writable(path: Path, *, overwrite: bool) -> None:
     """Refuse, before any work is done, a file that cannot be written or would be lost."""
     with explained(f"{path}: cannot be written", "Choose another place.", OSError):
-        if path.is_dir():
+        target = destination(path)
+        if target.is_dir():
             raise TissuefitError(f"{path}: is a folder. Give the name of a file to write.")
-        if path.exists() and not overwrite:
+        if target.exists() and not overwrite:
             raise TissuefitError(
                 f"{path}: already exists. Choose another name, or pass --overwrite to replace it."
             )
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        folder = next((parent for parent in target.parents if parent.exists()), target.parent)
         probe = _unused_name(folder)
         probe.touch()
         probe.unlink()
@@ -37,6 +43,7 @@ def staged(folder: Path) -> Iterator[Path]:
     nothing new remains, not even ``folder``.
     """
     with explained(f"{folder}: cannot be written", "Free some space or go elsewhere.", OSError):
+        folder = destination(folder)
         created = [path for path in (folder, *folder.parents) if not path.exists()]
         scratch = _unused_name(folder)
         try:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.inputs import children, existing, files_under, of_kind
+from tissuefit.common.inputs import children, existing, search
 from tissuefit.common.types import PathLike
 from tissuefit.data.example import Example
 from tissuefit.data.table import TABLE_SUFFIXES, read_table
@@ -19,7 +19,10 @@ Data = PathLike | Iterable[PathLike]
 
 
 def sources_of(data: Data) -> list[Path]:
-    return [existing(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
+    sources = [existing(path) for path in ([data] if isinstance(data, str | os.PathLike) else data)]
+    if not sources:
+        raise TissuefitError("No data was given. Pass a folder of class folders, or a table.")
+    return sources
 
 
 def read_examples(sources: Iterable[Path]) -> list[Example]:
@@ -38,7 +41,7 @@ def read_examples(sources: Iterable[Path]) -> list[Example]:
                     f"{source}: the classes {other!r} and {label!r} differ only in letter case. "
                     "Spell one class one way, or give two classes distinct names."
                 )
-            key = os.path.abspath(found.path)
+            key = os.path.realpath(found.path)
             earlier = examples.get(key, found._replace(label=label))
             if earlier.label != label:
                 raise TissuefitError(
@@ -72,13 +75,11 @@ def _read_class_folders(root: Path) -> Iterator[Example]:
             f"{root}: its folders are splits, not classes. Give one of them, such as {folders[-1]}."
         )
     for folder in folders:
-        images = of_kind(files_under(folder), IMAGE_SUFFIXES)
-        if not images:
-            raise TissuefitError(
-                f"{folder}: this class has no images. Add PNG, JPEG or TIFF files, or remove it."
-            )
+        images = search(folder, IMAGE_SUFFIXES, "images")
         yield from (Example(image, folder.name, None) for image in images)
-    if strays := of_kind(set(contents) - set(folders), IMAGE_SUFFIXES):
+    if strays := [
+        path for path in contents if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES
+    ]:
         warnings.warn(
             f"{root}: left out {len(strays)} in no class folder, such as {min(strays).name}.",
             stacklevel=2,

@@ -18,13 +18,15 @@ _NO_GROUP = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 def read_table(table: Path) -> list[Example]:
     """Rows of ``path,label[,group]``, with paths relative to the table."""
-    remedy = 'Save it as "CSV UTF-8".'
+    remedy = 'Save it as "CSV UTF-8", and close any open quotes.'
     with explained(f"{table}: cannot be read", remedy, OSError, UnicodeError, csv.Error):
         if table.stat().st_size > MAX_BYTES:
             raise TissuefitError(f"{table}: is over 1 GiB. Split it, and give all the parts.")
         text = table.read_text(encoding="utf-8-sig")
         delimiter, header_row, header = _find_header(table, text)
-        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = csv.reader(
+            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
         examples = [
             _example(table, rows.line_num, header, row)
             for row in islice(rows, header_row + 1, None)

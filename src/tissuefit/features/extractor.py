@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import msgspec
+import numpy as np
 import safetensors.numpy
 
 from tissuefit.common import cache
@@ -63,10 +64,12 @@ class Extractor:
     ) -> Extractor:
         """Resolve an encoder's name and calibrate it. Neither depends on the user's images."""
         devices.check_device(device)
-        if not 0 < len(levels) <= MAX_LEVELS or not all(MIN_SIDE <= n <= MAX_LEVEL for n in levels):
+        sizes = np.atleast_1d(levels).tolist()
+        valid = (isinstance(size, int) and MIN_SIDE <= size <= MAX_LEVEL for size in sizes)
+        if not 0 < len(sizes) <= MAX_LEVELS or not all(valid):
             raise TissuefitError(
-                f"--levels {','.join(map(str, levels))}: give 1 to {MAX_LEVELS} sizes "
-                f"from {MIN_SIDE} to {MAX_LEVEL} pixels, such as 224,160,112."
+                f"--levels {','.join(map(repr, sizes))}: give 1 to {MAX_LEVELS} whole numbers "
+                f"from {MIN_SIDE} to {MAX_LEVEL}, such as 224,160,112."
             )
         module, bundled = None, None
         if isinstance(encoder, str) and encoder in CATALOGUE:
@@ -83,7 +86,7 @@ class Extractor:
         found = msgspec.structs.replace(
             found, mean=mean, std=std, stages=tuple(stages or found.stages)
         )
-        recipe = Recipe(found, tuple(map(int, levels)), patch_size)
+        recipe = Recipe(found, tuple(sizes), patch_size)
         extractor = cls(recipe, {}, bundled, module, device)
         if int8 and found.library == "timm" and found.architecture in INT8_ARCHITECTURES:
             extractor.calibration = extractor._calibrate()

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 
@@ -41,9 +42,11 @@ class MapOptions:
 def open_view(classifier: Classifier, path: PathLike, options: MapOptions) -> Iterator[View]:
     """Open a slide at the model's scale, or say why it cannot be mapped."""
     patch = classifier.extractor.recipe.patch_size
-    if options.vote is not None and not 1 <= options.vote <= min(patch):
+    if options.vote is not None and not (
+        isinstance(options.vote, Integral) and 1 <= options.vote <= min(patch)
+    ):
         raise TissuefitError(
-            f"--vote {options.vote}: give a stride from 1 to the model's patch size, {min(patch)}."
+            f"--vote {options.vote}: give a whole number from 1 to the patch size, {min(patch)}."
         )
     with open_slide(path) as slide:
         view = View(
@@ -73,6 +76,7 @@ def map_slide(classifier: Classifier, path: PathLike, options: MapOptions) -> Ti
             Axis.covering(length, window, options.vote or window, pixels)
             for length, window, pixels in zip(view.size, patch, size, strict=True)
         )
+        slide_id = view.slide.fingerprint()
         wanted = np.array([cover > 0 for cover in tissue_cover(tissue, x, y)])
         if wanted.any():
             mask, weighted = _classify(classifier, view, tissue, x, y, wanted, detail, options)
@@ -89,6 +93,7 @@ def map_slide(classifier: Classifier, path: PathLike, options: MapOptions) -> Ti
         window_px=max(patch) * view.slide.size[0] / view.size[0],
         picture=picture,
         provenance={
+            "slide_id": slide_id,
             "model": classifier.describe(),
             "vote_stride": int(options.vote) if options.vote else None,
             "windows_run": int(wanted.sum()),

@@ -35,7 +35,7 @@ def fit(
     sources = sources_of(data)
     examples = read_examples(sources)
     counts = dict(sorted(Counter(example.label for example in examples).items()))
-    where = ", ".join(map(str, sources)) or "The data"
+    where = ", ".join(map(str, sources))
     if len(counts) < 2:
         raise TissuefitError(
             f"{where}: has only the class {''.join(counts)!r}. Give at least two classes, "

@@ -7,12 +7,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 from PIL import Image
+from PIL.TiffImagePlugin import BITSPERSAMPLE
 
 from tissuefit.common.errors import TissuefitError, explained
 from tissuefit.common.types import Pixels, Size
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 _FORMATS = ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
+#: Of 255. A 16-bit file that stays below this holds 8 to 14 bits, and would read as dark.
+_LEAST_16_BIT_PEAK = 64
 
 
 @contextmanager
@@ -20,7 +23,9 @@ def open_image(path: Path) -> Iterator[Image.Image]:
     """Open an ordinary image. Failures while it is decoded inside the block name the file."""
     damage = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
     with (
-        explained(f"{path}: cannot be read as an image", "Replace or remove it.", *damage),
+        explained(
+            f"{path}: cannot be read as an image", "Give a whole PNG, JPEG or TIFF.", *damage
+        ),
         Image.open(path, formats=_FORMATS) as image,
     ):
         yield image
@@ -28,11 +33,14 @@ def open_image(path: Path) -> Iterator[Image.Image]:
 
 def to_rgb(image: Image.Image) -> Pixels:
     """8-bit RGB from any of Pillow's integer modes. What is transparent becomes white."""
-    if image.mode in {"I", "F"}:
-        name = getattr(image, "filename", "") or "The image"
-        raise TissuefitError(f"{name}: has 32-bit pixels of unknown range. Save it as 8-bit RGB.")
+    name = getattr(image, "filename", "") or "The image"
+    if getattr(image, "is_animated", False) and len(image.getbands()) == 1:
+        raise TissuefitError(f"{name}: is a stack of grey images. Save it as one 8-bit RGB image.")
+    deep = 16 in getattr(image, "tag_v2", {}).get(BITSPERSAMPLE, ())
     if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        deep, image = True, Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode in {"I", "F"} or (deep and np.asarray(image).max() < _LEAST_16_BIT_PEAK):
+        raise TissuefitError(f"{name}: its pixel values' range is unclear. Save it as 8-bit RGB.")
     if image.has_transparency_data:
         rgba = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", rgba.size, "white")

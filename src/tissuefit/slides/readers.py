@@ -49,6 +49,7 @@ class ScannerSlide(Slide):
             for name, whole in {"x": 0, "y": 0, "width": width, "height": height}.items()
         )
         self._origin = left, top
+        self.series = tags.get("dicom.SeriesInstanceUID")
         mpp_x, mpp_y = tags.get("openslide.mpp-x"), tags.get("openslide.mpp-y")
         mpp = (float(mpp_x), float(mpp_y)) if mpp_x and mpp_y else None
         super().__init__(path, (width, height), self._slide.level_downsamples, mpp)

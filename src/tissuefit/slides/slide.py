@@ -1,5 +1,6 @@
 """The interface that every slide reader offers."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +11,7 @@ from tissuefit.slides.scale import Mpp, is_plausible
 
 #: Left, top, right and bottom.
 Box = tuple[float, float, float, float]
+_FINGERPRINT_BYTES = 1 << 20
 
 
 class Slide(ABC):
@@ -21,8 +23,11 @@ class Slide(ABC):
         size: Width and height at full resolution.
         downsamples: How much coarser each pyramid level is, starting at 1.
         mpp: Microns per pixel along x and y, or None if the file has no believable scale.
+        series: For DICOM, the series: each of its files opens the same slide.
         scale_note: Why the file's scale was not believed, if so.
     """
+
+    series: str | None = None
 
     def __init__(
         self, path: Path, size: Size, downsamples: tuple[float, ...], mpp: Mpp | None
@@ -49,6 +54,13 @@ class Slide(ABC):
         left = min(edges[0], round(self.size[0] / downsample) - width)
         top = min(edges[1], round(self.size[1] / downsample) - height)
         return resample(self._read_level(level, left, top, (width, height)), size)
+
+    def fingerprint(self) -> str:
+        """Tells slides of one name apart, from the file's length and its two ends."""
+        with self.path.open("rb") as file:
+            start = file.read(_FINGERPRINT_BYTES)
+            offset = file.seek(max(self.path.stat().st_size - _FINGERPRINT_BYTES, 0))
+            return hashlib.sha256(b"%d" % offset + start + file.read()).hexdigest()[:16]
 
     def describe(self) -> dict[str, Any]:
         mpp_x, mpp_y = self.mpp or (None, None)
