@@ -104,7 +104,7 @@ def main(folder, large):
     for name, slide in slides.items():
         report(f"map {name}", ["map", file, slide, *out], lambda slide=slide: model.map(slide))
     tissuefit.fit(small, method="pdbl", mpp=0.5).save(file, overwrite=True)
-    command = ["map", file, DATA / "slides" / "CMU-1-Small-Region.svs", *out]
+    command = ["map", file, DATA / "slides" / "CMU-1-Small-Region.svs", "-o", folder / "pdbl"]
     report("map CMU-1-Small-Region.svs, pdbl, empty cache", command, env=cold)
     if large:
         rows = list(islice(cycle(read_rows("lc25000")), 100_000))
