@@ -17,7 +17,7 @@ def score(truth: Ints, probabilities: Floats, classes: Sequence[str]) -> dict[st
     predicted = probabilities.argmax(1)
     labels = np.arange(len(classes))
     precision, recall, f1, support = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=labels, zero_division=np.nan
+        truth, predicted, labels=labels, average=None, zero_division=np.nan
     )
     curves = {
         name: _roc(truth == index, probabilities[:, index])
