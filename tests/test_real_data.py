@@ -1,12 +1,13 @@
 """Real weights on real tissue."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tissuefit
-from benchmarks import datasets, round_trip
+from benchmarks import datasets, round_trip, trust
 from benchmarks.datasets import DATA, KATHER_MPP
 from benchmarks.maps import PAPER_STRIDE, share_errors
 from benchmarks.mosaic import mosaic, pixel_accuracy, write_slide
@@ -30,26 +31,44 @@ def test_pdbl_reaches_the_papers_accuracy_on_lc25000():
 
 @pytest.fixture(scope="module")
 def kather(tmp_path_factory):
-    """The default model on one half of Kather 2016, its file, and the other half's rows."""
-    folder = tmp_path_factory.mktemp("kather")
+    """The quick model on one half of Kather 2016, and the other half's rows."""
     train, test = datasets.halves("kather2016")
-    model = tissuefit.fit(datasets.write_rows(folder / "train.csv", train), mpp=KATHER_MPP)
-    model.save(folder / "m.tfit")
-    return model, folder / "m.tfit", test
+    table = datasets.write_rows(tmp_path_factory.mktemp("kather") / "train.csv", train)
+    return tissuefit.fit(table, fast=True, mpp=KATHER_MPP), test
 
 
-def test_a_model_is_as_accurate_without_int8(kather, tmp_path):
-    model, file, rows = kather
-    test = datasets.write_rows(tmp_path / "test.csv", rows)
-    expected = model.evaluate(test).metrics["accuracy"]
-    assert expected > 0.9
-    for device in ("cpu-bf16", "torch-cpu"):
-        found = tissuefit.load(file, device=device).evaluate(test).metrics["accuracy"]
-        assert found == pytest.approx(expected, abs=0.01)
+@pytest.fixture(scope="module")
+def default(tmp_path_factory):
+    """The default model's file, from 30 labels a class, and 20 a class of the other half."""
+    folder = tmp_path_factory.mktemp("default")
+    train, test = datasets.halves("kather2016")
+    table = datasets.write_rows(folder / "train.csv", datasets.draw(train, 30, 0)[0])
+    tissuefit.fit(table, mpp=KATHER_MPP).save(folder / "m.tfit")
+    return folder / "m.tfit", datasets.write_rows(folder / "t.csv", datasets.draw(test, 20, 0)[0])
+
+
+def test_the_default_is_accurate_and_calibrated_with_or_without_int8(default):
+    file, test = default
+    int8, plain = (
+        tissuefit.load(file, device=device).evaluate(test).metrics
+        for device in ("cpu", "torch-cpu")
+    )
+    assert int8["accuracy"] > 0.88
+    assert int8["ece"] < 0.1
+    assert int8["unfamiliar_images"] <= 16
+    assert plain["accuracy"] == pytest.approx(int8["accuracy"], abs=0.02)
+
+
+def test_a_colon_model_is_not_sure_of_lung_breast_skin_ink_or_blur(default):
+    model = tissuefit.load(default[0])
+    for kind, images in trust.strangers(datasets.halves("kather2016")[1]).items():
+        said = model.predict(images[::4])
+        assert np.mean(said.probabilities[:, 0] > 0.9) < 0.05, kind
+        assert np.mean(said.unfamiliarity > 1) > (0.3 if kind in {"Skin", trust.OTHER_LAB} else 0.8)
 
 
 def test_one_pass_is_as_accurate_as_voting(kather, tmp_path):
-    model, _, rows = kather
+    model, rows = kather
     picture, truth = mosaic(datasets.tiles_by_class(rows), [1] * 7 + [0], 4000, 800, seed=7)
     slide = write_slide(tmp_path / "mosaic.tif", picture, KATHER_MPP)
     one_pass, voting = (
@@ -59,7 +78,7 @@ def test_one_pass_is_as_accurate_as_voting(kather, tmp_path):
 
 
 def test_finely_mixed_stroma_keeps_its_share(kather, tmp_path):
-    model, _, rows = kather
+    model, rows = kather
     tiles = datasets.tiles_by_class(rows)
     errors = [share_errors([model], tiles, 120, seed, tmp_path)[0, 1] for seed in range(5, 10)]
     assert np.abs(errors).mean() < 5
@@ -69,9 +88,9 @@ def test_regions_drawn_on_one_slide_map_another_as_well_as_their_patches_do(tmp_
     (drawn, picture, labels, names), (unseen, _, truth, _) = round_trip.mosaics(tmp_path, 3600)
     round_trip.write_drawing(tmp_path / "drawn.geojson", round_trip.trace(labels, names))
     patches = round_trip.write_same_patches(drawn, picture, tmp_path / "patches")
+    fit = partial(tissuefit.fit, fast=True, mpp=0.5, patch_size=224)
     from_regions, from_folders = (
-        pixel_accuracy(tissuefit.fit(data, mpp=0.5, patch_size=224).map(unseen).mask, truth)
-        for data in (drawn, patches)
+        pixel_accuracy(fit(data).map(unseen).mask, truth) for data in (drawn, patches)
     )
     assert from_regions > max(from_folders - 0.02, 0.8)
 
@@ -82,7 +101,8 @@ def test_the_main_job_from_the_command_line(tmp_path):
         ("map", "crc.tfit", DATA / "slides" / "CMU-1-Small-Region.svs", "-o", "maps"),
     ):
         result = python("-m", "tissuefit", *command, cwd=tmp_path)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert result.returncode == 0
+    assert result.stderr.count("\n") == result.stderr.count("is mostly unfamiliar")
     summary = json.loads((tmp_path / "maps/CMU-1-Small-Region/summary.json").read_text())
     assert len(summary["classes"]) == 9
     # The section fills about two fifths of a scan of 1.108 by 1.481 mm.

@@ -23,8 +23,9 @@ from tissuefit.data.patches import Images, check_patch_side, list_images
 from tissuefit.data.slide_list import Listed
 from tissuefit.data.sources import Data
 from tissuefit.evaluation.evaluate import Evaluation, evaluate
+from tissuefit.features.compiled import Compiled
 from tissuefit.features.extractor import Extractor
-from tissuefit.features.methods import extractor_for
+from tissuefit.features.methods import METHODS, extractor_for
 from tissuefit.mapping.cohort import map_slides
 from tissuefit.mapping.mapper import map_slide
 from tissuefit.mapping.options import MapOptions
@@ -32,7 +33,9 @@ from tissuefit.mapping.scopes import pair_regions
 from tissuefit.mapping.tissue_map import TissueMap
 from tissuefit.model import fitting, tfit
 from tissuefit.model.classifier import Classifier, Predictions
+from tissuefit.model.expectation import Expectation
 from tissuefit.model.plan import Plan
+from tissuefit.model.suspects import Suspect
 from tissuefit.model.updating import Change, update
 from tissuefit.runtime.devices import check_device
 from tissuefit.slides.annotations import files as drawn
@@ -106,6 +109,22 @@ class Model:
         history = self._classifier.history
         return list(msgspec.to_builtins(history.epochs)) if history else []
 
+    @property
+    def expected(self) -> Expectation | None:
+        """The accuracy to expect, from training images that were held out. Print it."""
+        return self._classifier.expected
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        """The images that were just learnt, with the most doubtful label first."""
+        return list(self._classifier.suspects)
+
+    def save_report(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write ``expected`` and pictures of the first ``suspects`` as an HTML page."""
+        from tissuefit.evaluation.fit_report import write_fit_report
+
+        write_fit_report(self._classifier, Path(path), overwrite=overwrite)
+
     def save_curves(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the learning curves of a trained encoder as an HTML page."""
         from tissuefit.evaluation.curves import write_curves
@@ -124,6 +143,7 @@ class Model:
         margin: float | None = None,
         probabilities: bool = False,
         keep_ink: bool = False,
+        keep_unfamiliar: bool = False,
     ) -> TissueMap:
         """Classify the tissue of one slide.
 
@@ -136,10 +156,10 @@ class Model:
             margin: How far around, in microns. The default is 250.
             probabilities: Keep each class's probability at each point.
             keep_ink: Count what has the colour of pen as tissue.
+            keep_unfamiliar: Count unfamiliar tissue as the model's best guess.
         """
-        options = MapOptions(
-            StatedScale(mpp, force_mpp), vote, within, margin, probabilities, keep_ink
-        )
+        scale = StatedScale(mpp, force_mpp)
+        options = MapOptions(scale, vote, within, margin, probabilities, keep_ink, keep_unfamiliar)
         options.check(self._classifier)
         [listed] = pair_regions([Listed(Path(slide))], None if regions is None else Path(regions))
         return map_slide(self._classifier, slide, options, listed.regions)
@@ -157,6 +177,7 @@ class Model:
         margin: float | None = None,
         probabilities: bool = False,
         keep_ink: bool = False,
+        keep_unfamiliar: bool = False,
         ratios: str | Iterable[str] = (),
         overwrite: bool = False,
     ) -> dict[str, dict[str, Any]]:
@@ -169,11 +190,12 @@ class Model:
             regions: A folder of annotation files or masks, named after their slides.
             ratios: For the tables, such as ``"TSR=Stroma/(Tumor+Stroma)"``.
         """
+        scale = StatedScale(mpp, force_mpp)
         return map_slides(
             self._classifier,
             as_list(slides),
             Path(folder),
-            MapOptions(StatedScale(mpp, force_mpp), vote, within, margin, probabilities, keep_ink),
+            MapOptions(scale, vote, within, margin, probabilities, keep_ink, keep_unfamiliar),
             None if regions is None else Path(regions),
             [ratios] if isinstance(ratios, str) else ratios,
             overwrite=overwrite,
@@ -204,6 +226,7 @@ def fit(
     data: Data,
     *,
     method: str = "auto",
+    fast: bool = False,
     encoder: PathLike | nn.Module | None = None,
     classifier: str | None = None,
     levels: Sequence[int] | None = None,
@@ -226,6 +249,7 @@ def fit(
             files beside them, or a ``path,patient`` table of such slides. Or a list of those.
         method: ``"auto"``, our best, or ``"pdbl"``, ``"handcrafted"``, ``"transfer"``,
             ``"finetune"`` or ``"scratch"``.
+        fast: Short for ``method="fast"``, the quickest recipe that beats the PDBL paper's accuracy.
         encoder: A short name, a timm or ``hf-hub:`` name, a local folder or safetensors file,
             or a ``torch.nn.Module``. By default, the method's own.
         classifier: A name with any settings, such as ``"svm:kernel=rbf,C=5"``.
@@ -242,6 +266,9 @@ def fit(
         device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"mps"``.
         selection: ``mpp``, the input's microns per pixel, and the rest of ``SelectionOptions``.
     """
+    if fast and (method not in {"auto", "fast"} or (encoder, levels, stages) != (None,) * 3):
+        raise TissuefitError("--fast is a whole recipe. Drop --method, --encoder and --levels.")
+    method = "fast" if fast else method
     plan = Plan(
         method, encoder, levels, stages, classifier, balance, augment, training, seed, int8, device
     )
@@ -266,7 +293,7 @@ def load(path: PathLike, *, encoder: nn.Module | None = None, device: str = "aut
     is_users = isinstance(extractor, Extractor) and extractor.recipe.encoder.library == "user"
     if encoder is not None and not is_users:
         raise TissuefitError(f"{path}: was not fitted on a module of your own. Leave out encoder.")
-    if isinstance(extractor, Extractor):
+    if isinstance(extractor, Compiled):
         extractor.module, extractor.device = encoder, device
     return Model(classifier)
 
@@ -296,8 +323,9 @@ def embed(
     check_stated(target_mpp, "--target-mpp")
     check_patch_side(patch_size)
     size = int(patch_size), int(patch_size)
+    network = METHODS["auto"].encoder if encoder is None else encoder
     return embed_slides(
-        lambda: extractor_for(size, "auto", encoder, levels, stages, int8, device),
+        lambda: extractor_for(size, "auto", network, levels, stages, int8, device),
         as_list(slides),
         Path(folder),
         Geometry(size, float(target_mpp)),

@@ -52,7 +52,7 @@ def test_the_verbs_from_end_to_end(run, tmp_path):
     assert {path.name for path in (tmp_path / "out").rglob("*.*")} == {
         *("p.csv", "metrics.json", "report.html", "areas.csv", "slides.csv"),
         *("cohort.html", "cohort.json"),
-        *("mask.ome.tif", "overlay.png", "regions.geojson", "summary.json"),
+        *("mask.ome.tif", "overlay.png", "regions.geojson", "summary.json", "suggestions.geojson"),
     }
     facts = json.loads(run("info two.tif --json")[1])
     assert [facts[key] for key in ("width", "height", "mpp", "mpp_x", "mpp_y")] == [
@@ -83,7 +83,7 @@ FIT = "-o new/n.tfit --encoder encoder --levels 56"
         (f"fit train {FIT} --patch-size 8", "--patch-size 8"),
         (f"fit train {FIT} --target-mpp 0", "--target-mpp 0"),
         (f"fit train {FIT} --mpp 0", "--mpp 0 is not"),
-        (f"fit train {FIT} --method best", "Choose from auto, pdbl"),
+        (f"fit train {FIT} --method best", "Choose from auto, fast, pdbl"),
         (f"fit train {FIT} --device tpu", "--device tpu"),
         ("fit train -o n.tfit --levels 224,big", "--levels 224,big"),
         ("fit train -o n.tfit --levels 0", "--levels 0"),

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,6 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from tests.heads.test_estimators import problem
 from tissuefit import TissuefitError
+from tissuefit.heads.calibration import folds_of, hold_out
 from tissuefit.heads.choices import parse_choice
 from tissuefit.heads.fitting import fit_head
 from tissuefit.heads.nonlinear import ArrayHead
@@ -69,9 +72,12 @@ def test_a_wrong_setting_is_named(text, cause):
 def test_copies_do_not_vouch_for_one_another(text):
     train, labels, test, truth = problem(60, 200, noise=6)
     copies = train.repeat(5, 0) + np.random.default_rng(0).normal(0, 0.5, (300, 200))
-    head = fit_head(
-        parse_choice(text), copies, labels.repeat(5), "standard", 0, np.arange(300) // 5
+    fit, labels = (
+        partial(fit_head, parse_choice(text), scaling="standard", seed=0),
+        labels.repeat(5),
     )
+    held_out = hold_out(fit, copies, labels, folds_of(labels, np.arange(300) // 5))
+    head = fit(copies, labels).sharpened(held_out.sharpness(labels))
     found = head.probabilities(head.scores(test))
     assert found.max(1).mean() < np.mean(found.argmax(1) == truth) + 0.1
 

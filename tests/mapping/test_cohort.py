@@ -161,7 +161,7 @@ def test_names_stay_text_everywhere(tiny_resnet, picture, tmp_path):
 
 
 def test_probability_maps_agree_with_the_mask_and_never_outlive_it(model, slide, tmp_path):
-    result = model.map(slide, probabilities=True)
+    result = model.map(slide, probabilities=True, keep_unfamiliar=True)
     result.save(tmp_path)
     planes, on_tissue = tifffile.imread(tmp_path / "probabilities.ome.tif"), result.mask > 0
     assert np.array_equal(planes[1], result.probability("pink"))

@@ -17,7 +17,7 @@ from tissuefit.mapping.regions import class_features
 
 @pytest.fixture(scope="module")
 def saved(model, slide, tmp_path_factory):
-    folder, result = tmp_path_factory.mktemp("map"), model.map(slide)
+    folder, result = tmp_path_factory.mktemp("map"), model.map(slide, keep_unfamiliar=True)
     result.save(folder)
     return folder, result
 

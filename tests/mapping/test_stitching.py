@@ -15,6 +15,11 @@ HEAD = LinearHead(np.zeros((1, 2)), np.zeros(2), 9.0)
 SEEDS = st.integers(0, 10**6).map(np.random.default_rng)
 
 
+def as_channels(scores):
+    """The same scores for both heads, on familiar tissue."""
+    return np.concatenate([scores, scores, 0 * scores[..., :1]], -1)
+
+
 @given(st.integers(1, 4), st.integers(1, 4), st.sampled_from([7, 8]), SEEDS)
 def test_a_stitched_window_is_the_mean_of_its_cells(rows, columns, grid, rng):
     cells = rng.normal(size=(rows, columns, grid, grid, 3))
@@ -36,10 +41,10 @@ def test_voting_is_the_papers(width, height, stride, rng):
     for row, column in np.ndindex(y.count, x.count):
         top, left = row * stride, column * stride
         votes[top : top + 12, left : left + 12, scores[row, column].argmax()] += 1
-    rows = (WindowRow(np.tile(row, 2), np.ones(x.count, bool)) for row in scores)
+    rows = (WindowRow(as_channels(row), np.ones(x.count, bool)) for row in scores)
     painted = paint(rows, HEAD, 2, np.ones((height, width), bool), x, y, vote=True)
     np.testing.assert_allclose(
-        [line for line, _ in painted], votes / votes.sum(2, keepdims=True), atol=2e-3
+        [row.evidence for row in painted], votes / votes.sum(2, keepdims=True), atol=2e-3
     )
 
 
@@ -47,26 +52,26 @@ def test_voting_is_the_papers(width, height, stride, rng):
 def test_every_tissue_pixel_gets_an_answer(length, patch, pixels, rng):
     tissue = rng.random((pixels, pixels)) < 0.02
     axis, _, ran = lay_windows((length, length), (patch, patch), None, tissue)
-    cells = (rng.random((row.sum(), 7, 7, 4)) for row in ran)
+    cells = (rng.random((row.sum(), 7, 7, 5)) for row in ran)
     fine = axis.subdivided(7)
     painted = paint(stitched(cells, ran), HEAD, 2, tissue, fine, fine, vote=False)
     np.testing.assert_allclose(
-        np.concatenate([line.sum(1) for line, _ in painted]), np.ones(tissue.sum()), 1e-4
+        np.concatenate([row.evidence.sum(1) for row in painted]), np.ones(tissue.sum()), 1e-4
     )
 
 
 def map_perfectly(truth):
     """Top classes and weighted areas from perfect scores, at 7 cells to a patch."""
     count = len(truth) // 7
-    cells = np.tile(np.eye(2)[truth], 2).reshape(count, 7, count, 7, 4).swapaxes(1, 2)
+    cells = as_channels(np.eye(2)[truth]).reshape(count, 7, count, 7, 5).swapaxes(1, 2)
     axis = Axis.covering(len(truth), 7, 7, len(truth)).subdivided(7)
     tissue = np.ones(truth.shape, bool)
     tally, labels = AreaTally(tissue, 7, 2), []
     rows = stitched(iter(cells), np.ones((count, count), bool))
-    for row, (evidence, fractions) in enumerate(
+    for row, (evidence, fractions, _) in enumerate(
         paint(rows, HEAD, 2, tissue, axis, axis, vote=False)
     ):
-        tally.add(row, fractions)
+        tally.add(row, fractions, np.pad(evidence, ((0, 0), (0, 1))))
         labels.append(evidence.argmax(1))
     return np.array(labels), tally.shares().pixels(np.s_[0:, 0:], tissue) / truth.size
 

@@ -8,6 +8,7 @@ import pytest
 import tissuefit
 from tests.helpers import COLOURS, OwnNet, tissue, write_classes
 from tissuefit import TissuefitError
+from tissuefit.heads.familiarity import trust
 from tissuefit.mapping import windows
 from tissuefit.mapping.lattice import Axis
 from tissuefit.mapping.mapper import open_view
@@ -79,14 +80,18 @@ def test_at_aligned_windows_one_pass_equals_predict(fitted, slide, picture):
         scores = np.stack([row.scores for row in rows])
     grid = classifier.grid
     patches = picture[: 19 * 56, : 23 * 56].reshape(19, 56, 23, 56, 3).swapaxes(1, 2)
-    expected = fitted.predict(patches.reshape(-1, 56, 56, 3)).probabilities
-    aligned = classifier.head.probabilities(scores[::grid, ::grid, :3]).reshape(expected.shape)
+    predicted = fitted.predict(patches.reshape(-1, 56, 56, 3))
+    expected, strange = predicted.probabilities, predicted.unfamiliarity
+    strange = np.zeros(len(expected)) if strange is None else strange
+    scores = scores[::grid, ::grid].reshape(len(expected), -1)
+    np.testing.assert_allclose(scores[:, -1], strange.clip(max=1.5), atol=2e-3)
+    aligned = classifier.head.probabilities(scores[:, :3] * trust(strange)[:, None])
     np.testing.assert_allclose(np.log(aligned + 1e-20), np.log(expected + 1e-20), atol=2e-3)
 
 
 @pytest.mark.parametrize("vote", [None, 26])
 def test_it_maps_the_right_areas(fitted, slide, vote):
-    areas = fitted.map(slide, vote=vote).areas
+    areas = fitted.map(slide, vote=vote, keep_unfamiliar=True).areas
     # A random encoder cannot tell what a window that is partly glass holds.
     tolerance = 0.015 if vote or fitted._classifier.grid == 1 else 0.008
     for kind in ("area_mm2", "weighted_area_mm2"):
@@ -98,7 +103,14 @@ def test_predictions_are_written_as_a_table(model, unseen, tmp_path):
     model.predict(unseen / "pink").save(tmp_path / "p.csv")
     with (tmp_path / "p.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0]) == ["path", "label", "prob_blue", "prob_pink", "prob_purple"]
+    assert list(rows[0]) == [
+        "path",
+        "label",
+        "prob_blue",
+        "prob_pink",
+        "prob_purple",
+        "unfamiliarity",
+    ]
     assert (rows[0]["path"], rows[0]["label"]) == (str(unseen / "pink" / "0.png"), "pink")
     assert float(rows[0]["prob_pink"]) > 0.9
 

@@ -59,7 +59,7 @@ def predict(
     options.check_output(output, [model, *images], overwrite)
     predictions = tissuefit.load(model, device=device).predict(images, mpp=mpp, one_slide=one_slide)
     predictions.save(output, overwrite=overwrite)
-    printing.predicted(output, predictions.labels)
+    printing.predicted(output, predictions.labels, predictions.unfamiliar)
 
 
 def export(

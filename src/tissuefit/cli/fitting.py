@@ -13,6 +13,7 @@ def fit(
     data: options.Data,
     output: options.NewModel,
     method: Annotated[str, Option(metavar="NAME", help=options.METHODS)] = "auto",
+    fast: options.Fast = False,
     encoder: options.Encoder = None,
     classifier: options.Classifier = None,
     levels: options.Levels = None,
@@ -47,6 +48,7 @@ def fit(
     model = tissuefit.fit(
         data,
         method=method,
+        fast=fast,
         encoder=encoder,
         classifier=classifier,
         levels=options.sizes(levels),
@@ -112,18 +114,24 @@ def update(
     _report(updated, output, overwrite, trains=bool(training))
 
 
-def _curves(model: Path) -> Path:
-    return model.with_name(f"{model.stem}.curves.html")
+def _beside(model: Path, kind: str) -> Path:
+    return model.with_name(f"{model.stem}.{kind}.html")
 
 
 def _check(output: Path, inputs: list[Path], overwrite: bool, *, trains: bool) -> None:
+    from tissuefit.evaluation.fit_report import is_fit_report
+
     options.check_output(output, inputs, overwrite)
+    report = _beside(output, "report")  # One of ours is of a model that is gone.
+    options.check_output(report, inputs, overwrite or is_fit_report(report))
     if trains:
-        options.check_output(_curves(output), inputs, overwrite)
+        options.check_output(_beside(output, "curves"), inputs, overwrite)
 
 
 def _report(model: "tissuefit.Model", output: Path, overwrite: bool, *, trains: bool) -> None:
-    printing.fitted(output, model.info())
+    written = [output, _beside(output, "report")]
+    model.save_report(written[-1], overwrite=True)
     if trains:
-        model.save_curves(_curves(output), overwrite=overwrite)
-        print(f"Wrote {_curves(output)}")
+        written.append(_beside(output, "curves"))
+        model.save_curves(written[-1], overwrite=overwrite)
+    printing.fitted(written, model.info(), model.expected)

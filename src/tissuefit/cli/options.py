@@ -53,13 +53,16 @@ Encoder = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="A short name such as resnet50, efficientnet_b0 or shufflenet_v2, a timm or "
+        help="A short name such as resnet50, efficientnet_b0, phikon or uni, a timm or "
         "hf-hub: name, or a local folder or safetensors file.",
     ),
 ]
 Levels = Annotated[str | None, Option(metavar="SIZES", help="The pyramid, such as 224,160,112.")]
 Int8 = Annotated[bool, Option(help="Quantise the encoders that lose nothing by it.")]
-METHODS = "auto (our best), pdbl, handcrafted, transfer, finetune or scratch."
+Fast = Annotated[
+    bool, Option("--fast", help="The quickest recipe that beats the PDBL paper's accuracy.")
+]
+METHODS = "auto (our best), fast, pdbl, handcrafted, transfer, finetune or scratch."
 Classifier = Annotated[
     str | None,
     Option(

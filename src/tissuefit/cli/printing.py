@@ -17,11 +17,13 @@ def facts(values: Facts) -> str:
     shown = {key: value for key, value in values.items() if value is not None or key == "mpp"}
     if isinstance(classes := shown.get("classes"), dict):
         shown["classes"] = {name: f"{area:,.0f} px" for name, area in classes.items()}
+    if expected := shown.get("expected"):
+        shown["expected"] = "{accuracy:.1%} ({low:.1%} to {high:.1%}), {split}".format(**expected)
     below = "\n" + " " * (width + 2)
     return "\n".join(f"{key:<{width}}  {below.join(_lines(value))}" for key, value in shown.items())
 
 
-def fitted(output: Path, model: Facts) -> None:
+def fitted(written: list[Path], model: Facts, expected: object) -> None:
     counts = zip(model["classes"], model["training_images"], strict=True)
     width, height = model["patch_size"]
     scale = f" at {model['mpp']:g} microns per pixel" if model["mpp"] else ""
@@ -31,11 +33,14 @@ def fitted(output: Path, model: Facts) -> None:
     print("  " + ", ".join(f"{name} {count:,}" for name, count in counts))
     if not scale:
         print("The model has no scale. To map scanned slides, fit it with --mpp.")
-    print(f"Wrote {output}")
+    print("Wrote", " and ".join(map(str, written)))
+    print(expected or "No images could be held out. To learn its accuracy, evaluate it on others.")
 
 
-def predicted(output: Path, labels: list[str]) -> None:
+def predicted(output: Path, labels: list[str], unfamiliar: int) -> None:
     print(", ".join(f"{name} {count:,}" for name, count in Counter(labels).most_common()))
+    if unfamiliar:
+        print(f"Unlike any training image, and so only guessed: {unfamiliar:,} of {len(labels):,}")
     print(f"Wrote {output}")
 
 
@@ -55,7 +60,14 @@ def mapped(output: Path, summaries: dict[str, Facts]) -> None:
             f"{name}: {summary[f'tissue_{key}']:{form}} {unit} of tissue{place}{pen}, resolved "
             f"down to structures of {smallest:.0f} {'microns' if scaled else 'px'}"
         )
-        if len(summaries) == 1 and summary["tissue_area_px"]:
+        if share := summary["unfamiliar_share"]:
+            fate = (
+                "counted as best guesses" if summary["keep_unfamiliar"] else "in no class or ratio"
+            )
+            print(
+                f"  Unfamiliar: {summary[f'unfamiliar_{key}']:{form}} {unit} ({share:.1%}), {fate}"
+            )
+        if len(summaries) == 1 and any(areas["share"] for areas in summary["classes"].values()):
             width = max(map(len, summary["classes"]))
             print(f"  {'':{width}}{f'top class, {unit}':>20}{f'weighted, {unit}':>20}")
             for label, areas in summary["classes"].items():
@@ -64,6 +76,8 @@ def mapped(output: Path, summaries: dict[str, Facts]) -> None:
                     for kind in ("", "weighted_")
                 )
                 print(f"  {label:{width}}{''.join(cells)}")
+        if len(summaries) == 1 and summary["suggestions"]:
+            print(f"  To label next: the regions in {output / name / 'suggestions.geojson'}")
     maps = output / next(iter(summaries)) if len(summaries) == 1 else f"{len(summaries)} maps"
     tables = [name for name in ("areas.csv", "patients.csv") if (output / name).exists()]
     print(

@@ -37,6 +37,9 @@ def map_slides(
         bool, Option("--probabilities", help="Also write a probability map for each class.")
     ] = False,
     keep_ink: options.KeepInk = False,
+    keep_unfamiliar: Annotated[
+        bool, Option("--keep-unfamiliar", help="Count unfamiliar tissue as the best guess.")
+    ] = False,
     vote: Annotated[
         int | None,
         Option(metavar="STRIDE", help="Vote among overlapping windows, as the paper does at 104."),
@@ -57,6 +60,7 @@ def map_slides(
             margin=margin,
             probabilities=probabilities,
             keep_ink=keep_ink,
+            keep_unfamiliar=keep_unfamiliar,
             ratios=ratio or (),
             overwrite=overwrite,
         )

@@ -4,6 +4,8 @@ import colorsys
 
 Colour = tuple[int, int, int]
 
+UNFAMILIAR_COLOUR = 20, 20, 20
+
 # Far from one another, and the first few far from the pink and purple of H&E.
 _FIRST = [
     "0072b2",

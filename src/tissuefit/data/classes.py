@@ -9,8 +9,10 @@ from itertools import combinations
 
 from tissuefit.common.errors import TissuefitError
 
-#: A mask has 8 bits, and 0 is glass.
-MAX_CLASSES = 255
+#: A mask has 8 bits, and needs one value for glass and one for what is unfamiliar.
+MAX_CLASSES = 254
+#: What a map calls tissue that is unlike any class.
+UNFAMILIAR = "Unfamiliar"
 _ALIKE = 0.82
 
 Merges = Mapping[str, str | Iterable[str]]
@@ -37,7 +39,13 @@ class Renaming:
         if label not in self._seen:
             plain = _plain(label, where)
             name = self._names.get(plain, plain)
-            self._seen[label] = None if name in self._ignored else name
+            if name == UNFAMILIAR:
+                warnings.warn(
+                    f"{where}: left out {name!r}, which is a map's word for tissue of no class. "
+                    f"If it is a class of yours, rename it: --merge Other={name}.",
+                    stacklevel=2,
+                )
+            self._seen[label] = None if name in {*self._ignored, UNFAMILIAR} else name
         return self._seen[label]
 
     def check_all_found(self, where: str) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ from tissuefit.data.patches import Item
 from tissuefit.features.images import feature_matrix
 from tissuefit.features.methods import AnyExtractor
 from tissuefit.features.store import Stored, stored_features
+from tissuefit.heads.calibration import folds_of, hold_out
+from tissuefit.heads.choices import PDBL, SVM, Ridge
 from tissuefit.heads.linear import Head
 from tissuefit.model.course import Course, Taught, head_for, teach
 from tissuefit.model.plan import Plan
@@ -30,6 +32,17 @@ class Trial(NamedTuple):
     probabilities: Floats
     #: To read, encode and classify one image.
     seconds: float
+
+
+def _calibrated(plan: Plan, extractor: AnyExtractor, features: Floats, course: Course) -> Head:
+    """Only where the classifier gives no probabilities of its own, as it takes five more fits."""
+    labels = course.labels()
+    fit = partial(head_for, plan, extractor, whole=len(labels))
+    head = fit(features, labels)
+    if isinstance(plan.choice, PDBL | SVM) or (isinstance(plan.choice, Ridge) and plan.augment):
+        held_out = hold_out(fit, features, labels, folds_of(labels, course.originals()))
+        return head.sharpened(held_out.sharpness(labels))
+    return head
 
 
 class Bench:
@@ -86,12 +99,8 @@ class Bench:
             head: Head = self._taught[1].last_layer
         else:
             course = course.for_head(plan)
-            head = head_for(
-                plan,
-                extractor,
-                self._read(plan, extractor, course).features,
-                course.labels(),
-                course.originals(),
+            head = _calibrated(
+                plan, extractor, self._read(plan, extractor, course).features, course
             )
         features, seconds = self._read(plan, extractor, tested)
         began = time.perf_counter()

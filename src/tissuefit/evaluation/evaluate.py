@@ -65,8 +65,7 @@ def evaluate(classifier: Classifier, data: Data, selection: Selection) -> Evalua
             )
     predictions, digests = classifier.classify(labelled.items(), slides_of(examples))
     rows = undamaged(examples, digests)
-    examples, paths = [examples[row] for row in rows], [predictions.paths[row] for row in rows]
-    predictions = Predictions(paths, predictions.classes, predictions.probabilities[rows])
+    examples, predictions = [examples[row] for row in rows], predictions.subset(rows)
     truth = np.array([codes[example.label] for example in examples])
     correct = predictions.probabilities.argmax(1) == truth
     metrics = {
@@ -75,5 +74,6 @@ def evaluate(classifier: Classifier, data: Data, selection: Selection) -> Evalua
         "runtime": classifier.extractor.runner.name,
         "split": describe_split(classifier.trained_on, [*filter(None, digests)], examples, correct),
         **score(truth, predictions.probabilities, classifier.classes),
+        "unfamiliar_images": predictions.unfamiliar if classifier.familiarity else None,
     }
     return Evaluation(metrics, predictions)

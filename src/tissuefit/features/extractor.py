@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -16,13 +15,14 @@ import safetensors.numpy
 from tissuefit.common import cache
 from tissuefit.common.errors import TissuefitError, explained
 from tissuefit.common.progress import progress
-from tissuefit.common.types import Floats, PathLike, Pixels, Size
+from tissuefit.common.types import Floats, PathLike, Size
 from tissuefit.data.patches import MIN_SIDE
 from tissuefit.features.catalogue import CATALOGUE, INT8_ARCHITECTURES
+from tissuefit.features.compiled import Compiled
+from tissuefit.features.pathology import published_as
 from tissuefit.features.phantoms import phantoms
 from tissuefit.features.recipe import MAX_LEVEL, MAX_LEVELS, Channels, Recipe, Weights
 from tissuefit.runtime import devices
-from tissuefit.runtime.program import Program, Runner
 
 if TYPE_CHECKING:
     from torch import nn
@@ -32,12 +32,11 @@ if TYPE_CHECKING:
 #: Part of every cache key. Raise it when a change to this package alters the graph.
 GRAPH_VERSION = 1
 _CALIBRATION_PATCHES = 16
-_PROBE_PATCHES = 4
 
 
 @dataclass
-class Extractor:
-    """Everything needed to turn patches into features, compiled on first use.
+class Extractor(Compiled):
+    """Everything needed to turn patches into one encoder's features.
 
     Attributes:
         calibration: The int8 ranges, or empty for a graph that is not quantised.
@@ -94,7 +93,8 @@ class Extractor:
         sizes = self.recipe.levels if levels is None else check_levels(levels)
         recipe = msgspec.structs.replace(self.recipe, encoder=encoder, levels=sizes)
         extractor = Extractor(recipe, {}, weights or self.bundled, self.module, self.device)
-        if int8 and encoder.library == "timm" and encoder.architecture in INT8_ARCHITECTURES:
+        measured = encoder.architecture in INT8_ARCHITECTURES and encoder.library == "timm"
+        if int8 and measured and not published_as(encoder.weights.repository):
             extractor.calibration = extractor._calibrate()
         return extractor
 
@@ -106,13 +106,19 @@ class Extractor:
     def is_flat(self) -> bool:
         return bool(self.recipe.flat)
 
+    @property
+    def is_int8(self) -> bool:
+        return bool(self.calibration)
+
     def describe(self) -> dict[str, Any]:
         encoder = self.recipe.encoder
+        published = published_as(encoder.weights.repository)
         return {
             "encoder": encoder.weights.repository or encoder.architecture,
+            **({"licence": published[1].licence} if published else {}),
             "stages": list(encoder.stages),
             "levels": list(self.recipe.levels),
-            "int8": bool(self.calibration),
+            "int8": self.is_int8,
             "bundled": self.bundled is not None,
         }
 
@@ -124,25 +130,12 @@ class Extractor:
 
         return download(self.recipe.encoder)
 
-    def features(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
-        """The feature vector (D,) of each patch."""
-        return self.runner.run(patches)
-
-    @cached_property
-    def runner(self) -> Runner:
-        # A user's module has code that no hash of ours covers, so it is never cached.
-        identity = self.identity if self.module is None else None
-        probes = partial(phantoms, _PROBE_PATCHES, self.recipe.patch_size)
-        program = Program(self.build, bool(self.calibration), probes, identity)
-        return devices.start(program, self.device)
-
     @property
     def identity(self) -> str:
         content = msgspec.json.encode((GRAPH_VERSION, self.recipe))
         return hashlib.sha256(content + safetensors.numpy.save(self.calibration)).hexdigest()
 
     def build(self, rounding: bool = False) -> PyramidGraph:
-        """The PyTorch graph, with its values rounded to 8 bits if ``rounding``."""
         from tissuefit.features import int8
         from tissuefit.features.graph import PyramidGraph
         from tissuefit.features.networks import networks_for
@@ -161,9 +154,6 @@ class Extractor:
         if self.calibration:
             int8.apply(graph, self.calibration, rounding=rounding)
         return graph
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in self.__dict__.items() if name != "runner"}
 
     def _calibrate(self) -> dict[str, Floats]:
         recipe = msgspec.structs.replace(self.recipe, patch_size=(224, 224))

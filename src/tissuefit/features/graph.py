@@ -42,8 +42,8 @@ class PyramidGraph(nn.Module):
             raise TissuefitError(f"The encoder {cause}. In Python, pass stages from {names}.")
         blank = torch.zeros(1, *recipe.patch_size[::-1], 3, dtype=torch.uint8)
         sides = [stage.shape[-1] for stage in self._stage_maps(blank)]
-        grid = 7 if sides[0] % 7 == 0 else 8
-        self.pools = nn.ModuleList(_Pool(side, grid) for side in sides)
+        self.grid = 7 if sides[0] % 7 == 0 else 8
+        self.pools = nn.ModuleList(Pool(side, self.grid) for side in sides)
 
     def forward(self, patches: Tensor) -> Tensor:
         stages = self._stage_maps(patches)
@@ -61,10 +61,9 @@ class PyramidGraph(nn.Module):
 
 def _run_stages(network: nn.Module, stages: Sequence[str], images: Tensor) -> list[Tensor]:
     seen: dict[str, Tensor] = {}
-    channels_last = getattr(network, "output_fmt", None) == "NHWC"
 
     def keep(name: str, module: nn.Module, inputs: object, output: Tensor) -> None:
-        seen[name] = _as_map(output, channels_last)
+        seen[name] = _as_map(output, network)
 
     with ExitStack() as hooks:
         for name in stages:
@@ -80,14 +79,15 @@ def _run_stages(network: nn.Module, stages: Sequence[str], images: Tensor) -> li
     return [seen[name] for name in stages]
 
 
-def _as_map(output: Tensor, channels_last: bool) -> Tensor:
+def _as_map(output: Tensor, network: nn.Module) -> Tensor:
     """A stage's output as (N, C, S, S), safe from later operations in place."""
     if output.ndim == 2:
         return output[:, :, None, None].clone()
     if output.ndim == 3:  # Tokens, after any class and register tokens.
-        side = math.isqrt(output.shape[1])
+        side = math.isqrt(output.shape[1] - getattr(network, "num_prefix_tokens", 0))
         tokens = F.layer_norm(output[:, -side * side :], output.shape[-1:])
         return tokens.reshape(-1, side, side, tokens.shape[-1]).permute(0, 3, 1, 2)
+    channels_last = getattr(network, "output_fmt", None) == "NHWC"
     return (output.permute(0, 3, 1, 2) if channels_last else output).clone()
 
 
@@ -109,7 +109,7 @@ class _Resize(nn.Module):
         return self.rows @ F.linear(images, self.columns) if self.needed else images
 
 
-class _Pool(nn.Module):
+class Pool(nn.Module):
     """Area-weighted pooling from (N, C, S, S) to (N, G, G, C)."""
 
     overlap: Tensor
@@ -128,3 +128,9 @@ class _Pool(nn.Module):
         if stage.shape[-1] != self.grid:
             stage = F.linear(stage.flatten(2), self.overlap).unflatten(2, (self.grid, self.grid))
         return stage.permute(0, 2, 3, 1)
+
+    def regrid(self, cells: Tensor) -> Tensor:
+        """The same for cells (N, S, S, C) on a grid under twice as fine."""
+        if cells.shape[1] == self.grid:
+            return cells
+        return torch.unflatten(self.overlap @ cells.flatten(1, 2), 1, (self.grid, self.grid))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Floats, Pixels, Size
+from tissuefit.runtime.program import Encoded
 from tissuefit.slides.pixels import resample
 
 SIDE = 224
@@ -43,9 +44,8 @@ class Handcrafted:
     def features(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
         return prefetch(describe_patch, patches)
 
-    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Floats]:
-        vectors = self.features(patches)
-        return vectors if weights is None else ((v @ weights)[None, None] for v in vectors)
+    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
+        return (Encoded.of(vector[None, None], weights) for vector in self.features(patches))
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import PathLike, Size
+from tissuefit.features.ensemble import Ensemble, Part
 from tissuefit.features.extractor import Extractor
 from tissuefit.features.handcrafted import Handcrafted
-from tissuefit.features.recipe import Channels
+from tissuefit.features.recipe import Channels, Pooling
 
 if TYPE_CHECKING:
     from torch import nn
 
-AnyExtractor: TypeAlias = Extractor | Handcrafted
+AnyExtractor: TypeAlias = Extractor | Ensemble | Handcrafted
 #: The classifier that is a trained network's own last layer.
 NETWORK = "network"
 PYRAMID = (224, 160, 112)
@@ -28,12 +29,21 @@ class Method:
     classifier: str
     #: The mean and standard deviation, if not the encoder's own.
     normalisation: tuple[Channels, Channels] | None = None
+    #: What it uses in place of ``encoder``, unless it is given an encoder, levels or stages.
+    ensemble: tuple[Part, ...] = ()
 
 
 _HALF = (128 / 255, 128 / 255, 128 / 255)
+_BEST = (
+    Part("dino_small", 112, Pooling(magnitudes=True, mirrored=True)),
+    Part("dinov2_small", 112, Pooling(magnitudes=True)),
+    Part("resnet18", 224, Pooling()),
+)
+_QUICKEST = (Part("dino_small", 112, Pooling(magnitudes=True)),)
 
 METHODS = {
-    "auto": Method("dino_small", (112,), "ridge"),
+    "auto": Method("dino_small", (112,), "ridge", ensemble=_BEST),
+    "fast": Method("dino_small", (112,), "ridge", ensemble=_QUICKEST),
     "pdbl": Method("resnet50", PYRAMID, "pdbl", (_HALF, _HALF)),
     "handcrafted": Method(None, (), "rf"),
     "transfer": Method("vgg16", (224,), "svm"),
@@ -66,9 +76,11 @@ def extractor_for(
                 f"--method {method} has no network. Leave out --encoder and --levels."
             )
         return Handcrafted(size)
+    if defaults.ensemble and encoder is None and levels is None and stages is None:
+        return Ensemble.create(defaults.ensemble, size, int8=int8, device=device)
     if levels is None:
         # The default's small level was measured for its own encoder only.
-        own = encoder is None or encoder == defaults.encoder or method != "auto"
+        own = encoder is None or encoder == defaults.encoder or not defaults.ensemble
         levels = defaults.levels if own else (224,)
     return Extractor.create(
         defaults.encoder if encoder is None else encoder,

@@ -11,6 +11,7 @@ from torch import nn
 from tissuefit.common.errors import TissuefitError, explained
 from tissuefit.features import weights
 from tissuefit.features.recipe import Encoder, Recipe
+from tissuefit.features.renaming import as_timm
 
 _UNFIT = (RuntimeError, TypeError, ValueError, AssertionError, KeyError)
 
@@ -21,6 +22,7 @@ def networks_for(
     """A network for each level. They are one object, unless it is tied to an input size."""
     encoder = recipe.encoder
     state = weights.deserialise(bundled or weights.download(encoder))
+    state = as_timm(state) if encoder.library == "timm" else state
     remedy = "Check that the weights belong to this architecture, and that it takes these levels."
     with explained(f"The encoder {encoder.architecture} cannot be built", remedy, *_UNFIT):
         if encoder.library == "timm":

@@ -50,6 +50,18 @@ class Encoder(Struct, frozen=True):
     arguments: dict[str, Any] = {}
 
 
+class Pooling(Struct, frozen=True):
+    """What an ensemble takes of one member.
+
+    Attributes:
+        magnitudes: Also each feature's absolute value, whose mean says how much it varies.
+        mirrored: The mean of the patch's cells and its mirror image's, as tissue has no up.
+    """
+
+    magnitudes: bool = False
+    mirrored: bool = False
+
+
 class Recipe(Struct, frozen=True):
     """An encoder over a pyramid: each level is the side to which a patch is resized.
 

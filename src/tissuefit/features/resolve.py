@@ -12,10 +12,12 @@ import torch
 from msgspec.structs import replace
 
 from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.inputs import existing
 from tissuefit.common.types import PathLike
 from tissuefit.features import weights
 from tissuefit.features.catalogue import CATALOGUE
 from tissuefit.features.networks import create, missing_keys, skeleton
+from tissuefit.features.pathology import PATHOLOGY, published_as
 from tissuefit.features.recipe import Encoder, Weights
 
 _STAGES = 4
@@ -29,10 +31,19 @@ def resolve(encoder: PathLike | torch.nn.Module, seed: int | None) -> tuple[Enco
         )
         return Encoder("user", type(encoder).__name__, (), Weights.local(content)), content
     name = os.fspath(encoder)
-    found = CATALOGUE.get(name) if isinstance(encoder, str) else None
+    short, _, place = name.partition("=")
+    found = _by_short_name(short) if isinstance(encoder, str) else None
     if seed is None:
+        if found and place:
+            path = existing(place)
+            state = weights.read(path / weights.HUB_WEIGHTS if path.is_dir() else path)
+            content = weights.serialise(state)
+            local = replace(Weights.local(content), repository=found.weights.repository)
+            return replace(found, weights=local), content
+        if found and not found.weights.is_pinned:
+            return replace(found, weights=_pin(str(found.weights.repository), None)), None
         if found:
-            return replace(found, weights=_from_hub(str(found.weights.repository)).weights), None
+            return found, None
         return _from_name(name)
     if not found and timm.is_model(name):
         found = Encoder("timm", name.partition(".")[0], (), Weights.local(b""))
@@ -40,6 +51,12 @@ def resolve(encoder: PathLike | torch.nn.Module, seed: int | None) -> tuple[Enco
     found = found or _from_name(name)[0]
     content = _random(found, seed)
     return replace(found, weights=Weights.local(content)), content
+
+
+def _by_short_name(name: str) -> Encoder | None:
+    """``UNI2-h`` is ``uni2_h``."""
+    key = name.lower().replace("-", "_")
+    return PATHOLOGY[key].encoder if key in PATHOLOGY else CATALOGUE.get(key)
 
 
 def _random(network: Encoder | torch.nn.Module, seed: int) -> bytes:
@@ -69,17 +86,24 @@ def _from_name(name: str) -> tuple[Encoder, bytes | None]:
         return _from_weights_file(path)
     raise TissuefitError(
         f"--encoder {name}: is not a file, a folder or a pretrained timm model. "
-        f"Short names are {', '.join(CATALOGUE)}."
+        f"Short names are {', '.join([*CATALOGUE, *PATHOLOGY])}."
     )
 
 
 def _from_hub(name: str) -> Encoder:
     repository, _, wanted = name.partition("@")
+    if published := published_as(repository):  # Their own configurations leave out their shapes.
+        return replace(published[1].encoder, weights=_pin(repository, wanted or None))
     config = weights.hub_file(repository, "config.json", wanted or None)
-    revision = config.parent.name  # The hub's cache keeps each commit in a folder of its name.
-    with weights.hub_file(repository, weights.HUB_WEIGHTS, revision).open("rb") as file:
+    return _from_config(config, _pin(repository, config.parent.name))
+
+
+def _pin(repository: str, revision: str | None) -> Weights:
+    path = weights.hub_file(repository, weights.HUB_WEIGHTS, revision)
+    with path.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    return _from_config(config, Weights("hub", sha256, repository, revision))
+    # The hub's cache keeps each commit in a folder of its name.
+    return Weights("hub", sha256, repository, path.parent.name)
 
 
 def _from_config(file: Path, origin: Weights) -> Encoder:

@@ -10,15 +10,24 @@ import torchvision
 from huggingface_hub import hf_hub_download
 
 from tissuefit.common.errors import TissuefitError, WeightsError, explained
+from tissuefit.features.pathology import published_as
 from tissuefit.features.recipe import Encoder
 
 HUB_WEIGHTS = "model.safetensors"
+_OFFLINE = (
+    "Check the name and the connection. Offline, give --encoder a local folder or weights file, "
+    "or use a model that was fitted with --bundle."
+)
+_CONVERSION = (
+    "import torch, safetensors.torch as s; "
+    f"s.save_file(torch.load('pytorch_model.bin', 'cpu', weights_only=True), '{HUB_WEIGHTS}')"
+)
 
 State = dict[str, torch.Tensor]
 
 
 def hub_file(repository: str, name: str, revision: str | None = None) -> Path:
-    with _downloading(f"{repository}/{name}"):
+    with _downloading(f"{repository}/{name}", _how_to_get(repository)):
         return Path(hf_hub_download(repository, name, revision=revision))
 
 
@@ -27,7 +36,7 @@ def download(encoder: Encoder) -> bytes:
     weights = encoder.weights
     if weights.source == "torchvision":
         published = torchvision.models.get_model_weights(encoder.architecture)["IMAGENET1K_V1"]
-        with _downloading(published.url):
+        with _downloading(published.url, _OFFLINE):
             return serialise(published.get_state_dict(check_hash=True, weights_only=True))
     file = hub_file(str(weights.repository), HUB_WEIGHTS, weights.revision)
     content = file.read_bytes()
@@ -54,17 +63,35 @@ def deserialise(content: bytes) -> State:
 
 def read(file: Path) -> State:
     remedy = "Give a .safetensors file: safetensors.torch.save_file writes one from a state dict."
+    if not file.exists() and file.with_name("pytorch_model.bin").exists():
+        raise TissuefitError(
+            f"{file.parent}: its weights are a pickle, which is never loaded. In that folder, "
+            f'convert them: python -c "{_CONVERSION}"'
+        )
     if file.suffix.lower() != ".safetensors":
         raise TissuefitError(f"{file}: weights stored as a pickle are never loaded. {remedy}")
     with explained(f"{file}: cannot be read", remedy, OSError, safetensors.SafetensorError):
         return safetensors.torch.load_file(file)
 
 
-def _downloading(what: str) -> AbstractContextManager[None]:
+def _how_to_get(repository: str) -> str:
+    if not (found := published_as(repository)):
+        return _OFFLINE
+    name, published = found
+    page = f"https://huggingface.co/{repository}"
+    access = f"Ask for access at {page}, and then run hf auth login"
+    return (
+        f"{access if published.gated else 'Check the connection'}. Its licence is "
+        f"{published.licence}. Or copy its {HUB_WEIGHTS} into a folder, and pass --encoder "
+        f"{name}=FOLDER. If it comes only as a pickle, which tissuefit never loads, convert that: "
+        f'python -c "{_CONVERSION}"'
+    )
+
+
+def _downloading(what: str, remedy: str) -> AbstractContextManager[None]:
     return explained(
         f"{what}: could not be downloaded",
-        "Check the name and the connection. Offline, give --encoder a local folder or weights "
-        "file, or use a model that was fitted with --bundle.",
+        remedy,
         Exception,  # The hub client, urllib and the HTTP stack share no narrower type.
         as_a=WeightsError,
     )

@@ -1,25 +1,23 @@
 """The closed-form heads, as scikit-learn classifiers."""
 
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_scalar
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tissuefit.common.types import Floats
+from tissuefit.common.types import Floats, Ints
+from tissuefit.heads.calibration import fit_sharpness, folds_of, hold_out
 from tissuefit.heads.linear import LinearHead
-from tissuefit.heads.ridge import Solution, default_ridges, solve
+from tissuefit.heads.ridge import default_ridges, paper_components, solve
 from tissuefit.heads.spectrum import Centred
 
 _DTYPES = (np.float64, np.float32)
-_FOLDS = 4
-_FOLD_SAMPLES = 1200
 
 
 class _ClosedFormClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -74,32 +72,14 @@ class PDBLClassifier(_ClosedFormClassifier):
         self.alpha = alpha
 
     def _fit_head(self, X: Floats, onehot: Floats) -> LinearHead:
-        solution = self._solve(X, onehot)
+        labels = onehot.argmax(1)
+        if self.n_components is not None:
+            check_scalar(self.n_components, "n_components", Integral, min_val=1)
+        check_scalar(self.alpha, "alpha", Real, min_val=0)
+        fit = partial(pdbl_head, components=self.n_components, alpha=self.alpha, whole=len(X))
         # Leaving one out says little while there are nearly as many axes as samples.
-        if len(X) < 2 * _FOLDS or len(X) > 4 * min(self._components(len(X)), X.shape[1]):
-            sharpness = fit_sharpness(solution.left_out, onehot)
-        else:
-            sharpness = fit_sharpness(*self._cross_validate(X, onehot))
-        return LinearHead(solution.weights, solution.bias, sharpness)
-
-    def _components(self, samples: int) -> int:
-        if self.n_components is None:
-            return int(0.9 * samples) if samples <= 2000 else 2000
-        return int(check_scalar(self.n_components, "n_components", Integral, min_val=1))
-
-    def _solve(self, X: Floats, onehot: Floats) -> Solution:
-        ridges = np.array([check_scalar(self.alpha, "alpha", Real, min_val=0)], float)
-        return solve(Centred.of(X, standardise=False), onehot, self._components(len(X)), ridges)
-
-    def _cross_validate(self, X: Floats, onehot: Floats) -> tuple[Floats, Floats]:
-        """Held-out scores of a sample, and its labels."""
-        sample = np.random.default_rng(0).permutation(len(X))[:_FOLD_SAMPLES]
-        scores = []
-        for fold in np.array_split(sample, _FOLDS):
-            rest = np.setdiff1d(sample, fold)
-            solution = self._solve(X[rest], onehot[rest])
-            scores.append(X[fold] @ solution.weights + solution.bias)
-        return np.concatenate(scores), onehot[sample]
+        sharpness = hold_out(fit, X, labels, folds_of(labels)).sharpness(labels)
+        return fit(X, labels).sharpened(sharpness)
 
 
 class TunedRidgeClassifier(_ClosedFormClassifier):
@@ -127,13 +107,12 @@ class TunedRidgeClassifier(_ClosedFormClassifier):
         return LinearHead(solution.weights, solution.bias + prior, sharpness)
 
 
-def fit_sharpness(scores: Floats, onehot: Floats) -> float:
-    """The factor on held-out scores whose softmax fits the labels best."""
-    # Platt's softened labels: a few samples without a mistake do not justify certainty.
-    doubt = 1 / (len(onehot) + 2)
-    targets = onehot * (1 - doubt) + doubt / onehot.shape[1]
-
-    def loss(log_factor: float) -> float:
-        return float(-(targets * log_softmax(np.exp(log_factor) * scores, axis=1)).sum())
-
-    return float(np.exp(minimize_scalar(loss, bounds=(-2, 5), method="bounded").x))
+def pdbl_head(
+    X: Floats, labels: Ints, components: int | None, alpha: float, whole: int
+) -> LinearHead:
+    """If ``X`` is a part of ``whole`` samples, it keeps as many axes for each as they would."""
+    count = components or paper_components(whole)
+    count = count if whole == len(X) else min(count, X.shape[1]) * len(X) // whole
+    onehot = np.eye(labels.max() + 1)[labels]
+    solution = solve(Centred.of(X, standardise=False), onehot, max(count, 1), np.array([alpha]))
+    return LinearHead(solution.weights, solution.bias)

@@ -1,7 +1,6 @@
 """Fitting any classifier to features, and keeping only the arrays that predict."""
 
 import warnings
-from collections.abc import Callable
 from itertools import combinations
 from typing import Any, Literal
 
@@ -16,19 +15,17 @@ from sklearn.tree import DecisionTreeClassifier
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Ints
-from tissuefit.data.splitting import deal
 from tissuefit.heads import choices
 from tissuefit.heads.choices import Choice
-from tissuefit.heads.estimators import PDBLClassifier, TunedRidgeClassifier, fit_sharpness
+from tissuefit.heads.estimators import TunedRidgeClassifier, pdbl_head
 from tissuefit.heads.linear import Head, LinearHead
-from tissuefit.heads.nonlinear import ArrayHead, Kind, kernel, one_against_rest
-from tissuefit.heads.spectrum import Centred, principal_axes
+from tissuefit.heads.nonlinear import ArrayHead, Kind, kernel
+from tissuefit.heads.spectrum import Centred, Spectrum
 
 #: How features are brought to one scale for the classifiers that measure distances.
 Scaling = Literal["none", "range", "standard"]
 #: Its kernel matrix then takes 7 GB.
 MAX_SVM_IMAGES = 30_000
-_FOLDS = 4
 
 
 def fit_head(
@@ -37,26 +34,17 @@ def fit_head(
     labels: Ints,
     scaling: Scaling,
     seed: int,
-    originals: Ints | None = None,
+    whole: int | None = None,
 ) -> Head:
-    """``labels`` numbers the classes from 0, and each occurs.
+    """``labels`` numbers the classes from 0, and each occurs. Its confidence is not calibrated.
 
-    Rows with one number in ``originals`` are copies. They are held out together when confidence is
-    fitted, as each would otherwise vouch for the rest.
+    For a fold, ``whole`` is the number of samples that the head it stands for has.
     """
-    if isinstance(choice, choices.Ridge | choices.PDBL):
-        head = _closed_form(choice, features, labels)
-        if originals is None:
-            return head
-        sharpness = _held_out_sharpness(
-            lambda train, test: _closed_form(choice, features[train], labels[train]).scores(
-                features[test]
-            ),
-            labels,
-            originals,
-            seed,
-        )
-        return LinearHead(head.weights, head.bias, sharpness)
+    if isinstance(choice, choices.Ridge):
+        return TunedRidgeClassifier(choice.alpha).fit(features, labels).head_.as_float32()
+    if isinstance(choice, choices.PDBL):
+        whole = whole or len(labels)
+        return pdbl_head(features, labels, choice.components, choice.alpha, whole).as_float32()
     if not isinstance(choice, choices.SVM | choices.LR | choices.KNN):
         scaling = "none"
     offset, scale = _scales(features, scaling)
@@ -67,34 +55,9 @@ def fit_head(
             weights, bias = _linear(choice, scaled, labels)
             weights = weights / scale[:, None]
             return LinearHead(weights, bias - offset @ weights).as_float32()
-        kind, arrays, sharpness = _nonlinear(choice, scaled, labels, seed, originals)
+        kind, arrays = _nonlinear(choice, scaled, labels, seed)
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    return ArrayHead(
-        kind, arrays | {"offset": offset, "scale": scale}, int(labels.max()) + 1, sharpness
-    )
-
-
-def _closed_form(
-    choice: choices.Ridge | choices.PDBL, features: Floats, labels: Ints
-) -> LinearHead:
-    if isinstance(choice, choices.Ridge):
-        return TunedRidgeClassifier(choice.alpha).fit(features, labels).head_.as_float32()
-    return PDBLClassifier(choice.components, choice.alpha).fit(features, labels).head_.as_float32()
-
-
-def _held_out_sharpness(
-    scores_of: Callable[[Ints, Ints], Floats], labels: Ints, originals: Ints | None, seed: int
-) -> float:
-    """``scores_of`` fits on some rows and scores others."""
-    folds, classes = deal(labels, originals, _FOLDS, seed), labels.max() + 1
-    splits = [
-        (np.flatnonzero(folds != n), np.flatnonzero(folds == n)) for n in range(folds.max() + 1)
-    ]
-    splits = [split for split in splits if len(np.unique(labels[split[0]])) == classes]
-    if not splits:
-        return 1.0
-    truth = np.eye(classes)[labels[np.concatenate([test for _, test in splits])]]
-    return fit_sharpness(np.vstack([scores_of(*split) for split in splits]), truth)
+    return ArrayHead(kind, arrays | {"offset": offset, "scale": scale}, int(labels.max()) + 1)
 
 
 def _scales(features: Floats, scaling: Scaling) -> tuple[Floats, Floats]:
@@ -120,10 +83,10 @@ def _linear(
     else:
         # The solution lies in the span of the samples, which is far smaller than flat features.
         centred = Centred.of(features, standardise=False)
-        axes = principal_axes(centred, len(features))[1]
-        projected = np.vstack([block @ axes for _, block in centred.blocks()])
+        spectrum = Spectrum(centred, len(features))
+        projected = np.vstack([block for _, block in spectrum.projections()])
         fitted = LogisticRegression(C=choice.c, max_iter=2000).fit(projected, labels)
-        weights = axes @ fitted.coef_.T
+        weights = spectrum.weights(fitted.coef_.T)
         bias = fitted.intercept_ - centred.mean @ weights
     if len(bias) == 1:  # For two classes scikit-learn gives only the second's lead.
         return np.hstack([-weights, weights]) / 2, np.append(-bias, bias) / 2
@@ -131,35 +94,25 @@ def _linear(
 
 
 def _nonlinear(
-    choice: Choice, features: Floats, labels: Ints, seed: int, originals: Ints | None
-) -> tuple[Kind, dict[str, Any], float]:
+    choice: Choice, features: Floats, labels: Ints, seed: int
+) -> tuple[Kind, dict[str, Any]]:
     match choice:
         case choices.RF(trees=trees, depth=depth):
             forest = RandomForestClassifier(trees, max_depth=depth, random_state=seed, n_jobs=-1)
-            return "forest", _trees(forest.fit(features, labels).estimators_), 1.0
+            return "forest", _trees(forest.fit(features, labels).estimators_)
         case choices.CART(depth=depth):
             tree = DecisionTreeClassifier(max_depth=depth, random_state=seed)
-            return "forest", _trees([tree.fit(features, labels)]), 1.0
+            return "forest", _trees([tree.fit(features, labels)])
         case choices.KNN(k=k):
             order = np.lexsort(features.T[:8])  # So that it says nothing of the files' names.
-            return (
-                "neighbours",
-                {"points": features[order], "labels": labels[order], "k": [min(k, len(labels))]},
-                1.0,
-            )
+            count = [min(k, len(labels))]
+            return "neighbours", {"points": features[order], "labels": labels[order], "k": count}
         case choices.NB():
             bayes = GaussianNB().fit(features.astype(float), labels)
-            return (
-                "bayes",
-                {
-                    "means": bayes.theta_,
-                    "variances": bayes.var_.clip(1e-300),
-                    "priors": bayes.class_prior_,
-                },
-                1.0,
-            )
+            spread, priors = bayes.var_.clip(1e-300), bayes.class_prior_
+            return "bayes", {"means": bayes.theta_, "variances": spread, "priors": priors}
         case choices.SVM():
-            return _svm(choice, features, labels, seed, originals)
+            return _svm(choice, features, labels)
     raise TissuefitError(f"--classifier {choice} is only for --method finetune and scratch.")
 
 
@@ -178,9 +131,7 @@ def _trees(estimators: list[Any]) -> dict[str, Any]:
     return {name: np.concatenate(column).astype(dtype) for (name, dtype), column in columns}
 
 
-def _svm(
-    choice: choices.SVM, features: Floats, labels: Ints, seed: int, originals: Ints | None
-) -> tuple[Kind, dict[str, Any], float]:
+def _svm(choice: choices.SVM, features: Floats, labels: Ints) -> tuple[Kind, dict[str, Any]]:
     """libsvm on a kernel matrix from BLAS, which is many times faster than its own."""
     if len(labels) > MAX_SVM_IMAGES:
         raise TissuefitError(
@@ -191,28 +142,12 @@ def _svm(
     kind, classes = kinds[choice.kernel], labels.max() + 1
     gamma = choice.gamma or 1 / (features.shape[1] * (float(features.var()) or 1))
     matrix = kernel(kind, gamma, features, features).astype(float)
-
-    def solve(rows: Ints) -> tuple[Ints, Floats, Floats]:
-        """The support vectors' rows, their weights in each pair of classes, and the biases."""
-        part = matrix if len(rows) == len(matrix) else matrix[np.ix_(rows, rows)]
-        machine = SVC(C=choice.c, kernel="precomputed").fit(part, labels[rows])
-        support, sign = rows[machine.support_], -1 if classes == 2 else 1
-        own, dual = labels[support], machine.dual_coef_
-        pairs = combinations(range(classes), 2)
-        weights = [(own == a) * dual[b - 1] + (own == b) * dual[a] for a, b in pairs]
-        return support, sign * np.column_stack(weights), sign * machine.intercept_
-
-    def scores_of(train: Ints, test: Ints) -> Floats:
-        support, weights, bias = solve(train)
-        return one_against_rest(matrix[np.ix_(test, support)] @ weights + bias, classes)
-
-    sharpness = _held_out_sharpness(scores_of, labels, originals, seed)
-    support, weights, bias = solve(np.arange(len(labels)))
-    weights = weights.astype(np.float32)
+    machine = SVC(C=choice.c, kernel="precomputed").fit(matrix, labels)
+    points, sign = features[machine.support_], -1 if classes == 2 else 1
+    own, dual = labels[machine.support_], machine.dual_coef_
+    pairs = combinations(range(classes), 2)
+    columns = [(own == a) * dual[b - 1] + (own == b) * dual[a] for a, b in pairs]
+    weights, bias = sign * np.column_stack(columns).astype(np.float32), sign * machine.intercept_
     if kind == "svm-linear":
-        return kind, {"weights": features[support].T @ weights, "bias": bias}, sharpness
-    return (
-        kind,
-        {"points": features[support], "gamma": [gamma], "weights": weights, "bias": bias},
-        sharpness,
-    )
+        return kind, {"weights": points.T @ weights, "bias": bias}
+    return kind, {"points": points, "gamma": [gamma], "weights": weights, "bias": bias}

@@ -1,7 +1,8 @@
 """What predicting and mapping need of a fitted head, and the linear one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -24,6 +25,9 @@ class Head(ABC):
     @abstractmethod
     def content(self) -> bytes:
         """What tells this head from another."""
+
+    def sharpened(self, sharpness: float | None) -> Self:
+        return replace(self, sharpness=sharpness) if sharpness else self  # type: ignore[type-var]
 
     def probabilities(self, scores: Floats) -> Floats:
         odds = np.exp(self.sharpness * (scores - scores.max(-1, keepdims=True)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tissuefit.common.types import Floats
-from tissuefit.heads.spectrum import Centred, principal_axes
+from tissuefit.heads.spectrum import Centred, Spectrum
 
 
 class Solution(NamedTuple):
@@ -26,6 +26,11 @@ def default_ridges(features: int) -> Floats:
     return features * np.logspace(-3, 1, 13)
 
 
+def paper_components(samples: int) -> int:
+    """How many axes PDBL keeps."""
+    return int(0.9 * samples) if samples <= 2000 else 2000
+
+
 def solve(matrix: Centred, labels: Floats, components: int, ridges: Floats) -> Solution:
     """Regress on the first ``components`` axes, with the ridge that cross-validates best.
 
@@ -33,18 +38,17 @@ def solve(matrix: Centred, labels: Floats, components: int, ridges: Floats) -> S
     given more data later, through a summary, chooses the ridge that a fresh fit would.
     """
     targets = labels - labels.mean(0)
-    values, axes = principal_axes(matrix, components)
-    moments = axes.T @ sum(block.T @ targets[rows] for rows, block in matrix.blocks())
+    spectrum = Spectrum(matrix, components)
+    values, moments = spectrum.values, spectrum.moments(targets)
     kept = values[:, None] / (values[:, None] + ridges)  # (axes, ridges)
     fitted = (moments**2).sum(1) / values
     errors = max(np.sum(targets**2) - fitted.sum(), 0) + fitted @ (1 - kept) ** 2
     ridge = ridges[np.argmin(errors / np.maximum(len(targets) - 1 - kept.sum(0), 1e-9) ** 2)]
 
     solution, left_out = moments / (values[:, None] + ridge), np.empty_like(targets)
-    for rows, block in matrix.blocks():
-        projected = block @ axes
+    for rows, projected in spectrum.projections():
         leverage = 1 / len(targets) + projected**2 @ (1 / (values + ridge))
         residuals = targets[rows] - projected @ solution
         left_out[rows] = targets[rows] - residuals / np.maximum(1 - leverage, 1e-9)[:, None]
-    weights = axes @ solution / matrix.scale[:, None]
+    weights = spectrum.weights(solution) / matrix.scale[:, None]
     return Solution(weights, -matrix.mean @ weights, float(ridge), left_out)

@@ -32,28 +32,34 @@ class BlockShares(NamedTuple):
         after = -(np.add(tissue.shape, (above, before))) % self.block
         padded = np.pad(tissue.view(np.uint8), ((above, after[0]), (before, after[1])))
         rows, columns = np.array(padded.shape) // self.block
-        bands = padded.reshape(rows, self.block, -1).sum(1, np.uint16)
+        bands = padded.reshape(rows, self.block, padded.shape[1]).sum(1, np.uint16)
         sizes = bands.reshape(rows, columns, self.block).sum(2, float)
         return np.tensordot(sizes, self.shares[top : top + rows, left : left + columns])
 
 
 class AreaTally:
-    """Sums over blocks of the mask, each about a patch in size."""
+    """Sums over blocks of the mask, each about a patch in size.
+
+    Attributes:
+        evidence: Each block's probabilities, and then its unfamiliar share, times its tissue's.
+    """
 
     def __init__(self, tissue: Bools, block: int, classes: int) -> None:
         self._tissue = tissue
         self._block = block
-        shape = -(-tissue.shape[0] // block), -(-tissue.shape[1] // block), classes
-        self._sums = np.zeros(shape, np.float32)
-        self._peaks = np.zeros(shape, np.float32)
+        shape = -(-tissue.shape[0] // block), -(-tissue.shape[1] // block)
+        self._sums = np.zeros((*shape, classes), np.float32)
+        self._peaks = np.zeros_like(self._sums)
+        self.evidence = np.zeros((*shape, classes + 1), np.float32)
 
-    def add(self, row: int, fractions: Floats) -> None:
-        """Count one mask row, given as (tissue pixels, C)."""
-        columns = np.flatnonzero(self._tissue[row])
-        blocks, starts = np.unique(columns // self._block, return_index=True)
-        at = row // self._block, blocks
+    def add(self, row: int, fractions: Floats, evidence: Floats) -> None:
+        """Count the tissue pixels of one mask row. One whose fractions are 0 has no share."""
+        blocks = np.flatnonzero(self._tissue[row]) // self._block
+        starts = np.flatnonzero(np.diff(blocks, prepend=-1))
+        at = row // self._block, blocks[starts]
         self._sums[at] += np.add.reduceat(fractions, starts)
         self._peaks[at] = np.maximum(self._peaks[at], np.maximum.reduceat(fractions, starts))
+        self.evidence[at] += np.add.reduceat(evidence, starts) / self._block**2
 
     def shares(self) -> BlockShares:
         kernel = np.ones((_NEARBY, _NEARBY), np.uint8)

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +12,9 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Bools, Floats, PathLike, Pixels
 from tissuefit.data.labelled import Geometry
 from tissuefit.mapping import scopes, windows
-from tissuefit.mapping.areas import AreaTally, BlockShares
-from tissuefit.mapping.lattice import Axis, lay_windows
+from tissuefit.mapping.lattice import lay_windows
+from tissuefit.mapping.masks import Layout, paint_mask
 from tissuefit.mapping.options import MapOptions
-from tissuefit.mapping.painting import paint
 from tissuefit.mapping.tissue_map import TissueMap
 from tissuefit.model.classifier import Classifier
 from tissuefit.slides.annotations.shapes import Area
@@ -29,13 +27,6 @@ from tissuefit.slides.survey import measure_stain, survey
 from tissuefit.slides.view import View, check_fills_patch
 
 MAX_WINDOWS = 20_000_000
-
-
-class _Painted(NamedTuple):
-    mask: Pixels
-    shares: BlockShares
-    probabilities: Pixels | None
-    windows: int
 
 
 @contextmanager
@@ -70,11 +61,15 @@ def map_slide(
             view.recolour = recolouring(found, colours.stain)
         if regions is not None:
             tissue &= scopes.cover(regions, slide.size, tissue.shape)
-        painted = _classify(classifier, view, tissue, detail, options)
+        x, y, wanted = lay_windows(view.size, patch, options.vote, tissue)
+        rows = _sparing_damage(windows.patch_rows(classifier, view, x, y, wanted), view, tissue)
+        with closing(rows):
+            layout = Layout(tissue, detail, x, y, wanted)
+            painted = paint_mask(rows, classifier.head, len(classifier.classes), layout, options)
         fingerprint, seen = slide.fingerprint(), classifier.trained_on
-    _remark_on_damage(slide, painted.mask, surveyed)
+    _remark_on_damage(slide, painted.guesses, surveyed)
     if options.within:
-        name, bed = _derive(classifier, view, painted.mask, detail, options)
+        name, bed = _derive(classifier, view, painted.counted, detail, options)
         inside = {own: area.intersection(bed).buffer(0) for own, area in (regions or {}).items()}
         regions = inside or {name: bed}
     result = TissueMap(
@@ -82,9 +77,7 @@ def map_slide(
         slide_size=slide.size,
         mpp=view.mpp,
         classes=classifier.classes,
-        mask=painted.mask,
-        shares=painted.shares,
-        probabilities=painted.probabilities,
+        painted=painted,
         regions=regions,
         ink=ink,
         damaged=sorted(slide.damaged),
@@ -96,47 +89,22 @@ def map_slide(
             "trained_on": seen.has_slide(fingerprint) or seen.has_group(stem_of(slide.path)),
             "model": classifier.describe(),
             **options.record(regions=region_files is not None),
-            "windows_run": painted.windows,
-            "runtime": classifier.extractor.runner.name if painted.windows else None,
+            "windows_run": int(wanted.sum()),
+            "runtime": classifier.extractor.runner.name if wanted.any() else None,
         },
     )
-    if regions is not None and not any(row["area_px"] for row in result.areas.values()):
-        cause = f"no {options.within} was found" if painted.windows else "no region holds tissue"
+    summary = result.summary()
+    if summary["mostly_unfamiliar"]:
+        warnings.warn(
+            f"{path}: is mostly unfamiliar ({summary['unfamiliar_share']:.0%} of its tissue), so "
+            "do not trust its map. Label the regions that it suggests, and update the model.",
+            stacklevel=2,
+        )
+    if summary["tissue_area_px"] is None:
+        cause = f"no {options.within} was found" if wanted.any() else "no region holds tissue"
         cause = "it has no region file" if region_files == () else cause
         warnings.warn(f"{path}: {cause}, so its areas are NA.", stacklevel=2)
     return result
-
-
-def _classify(
-    classifier: Classifier, view: View, tissue: Bools, detail: int, options: MapOptions
-) -> _Painted:
-    """Takes damaged tiles out of ``tissue`` as they are met."""
-    x, y, wanted = lay_windows(view.size, classifier.geometry.patch_size, options.vote, tissue)
-    mask, classes = np.zeros(tissue.shape, np.uint8), len(classifier.classes)
-    tally, kept = AreaTally(tissue, detail, classes), [np.zeros((0, classes), np.uint8)]
-    if wanted.any():
-        patch_rows = _sparing_damage(
-            windows.patch_rows(classifier, view, x, y, wanted), view, tissue
-        )
-        rows, x, y = _windows(patch_rows, wanted, x, y, classifier.grid, options)
-        painted = paint(rows, classifier.head, classes, tissue, x, y, vote=bool(options.vote))
-        with closing(patch_rows):
-            for row, (evidence, fractions) in enumerate(painted):
-                if len(evidence):
-                    mask[row, tissue[row]] = evidence.argmax(1) + 1
-                    tally.add(row, fractions)
-                    if options.probabilities:
-                        kept.append((255 * evidence.clip(0, 1)).round().astype(np.uint8))
-    probabilities = np.concatenate(kept) if options.probabilities else None
-    return _Painted(mask, tally.shares(), probabilities, int(wanted.sum()))
-
-
-def _windows(
-    patch_rows: Iterator[Floats], wanted: Bools, x: Axis, y: Axis, grid: int, options: MapOptions
-) -> tuple[Iterator[windows.WindowRow], Axis, Axis]:
-    if options.vote:
-        return windows.separate(patch_rows, wanted), x, y
-    return windows.stitched(patch_rows, wanted), x.subdivided(grid), y.subdivided(grid)
 
 
 def _sparing_damage(

@@ -21,6 +21,7 @@ class MapOptions:
     margin: float | None = None
     probabilities: bool = False
     keep_ink: bool = False
+    keep_unfamiliar: bool = False
 
     def check(self, classifier: Classifier) -> None:
         side = min(classifier.geometry.patch_size)
@@ -52,4 +53,5 @@ class MapOptions:
             "margin": self.reach if self.within else None,
             "regions_given": regions,
             "keep_ink": self.keep_ink,
+            "keep_unfamiliar": self.keep_unfamiliar,
         }

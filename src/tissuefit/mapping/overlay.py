@@ -8,12 +8,13 @@ import cv2
 import numpy as np
 import shapely
 
-from tissuefit.common.colours import Colour
-from tissuefit.common.types import Pixels
+from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour
+from tissuefit.common.types import Bools, Pixels
 from tissuefit.slides.annotations.shapes import Area
 from tissuefit.slides.slide import Box
 
 _OPACITY = 0.5
+_STRIPES = 12
 _MARGIN = 28
 _LINE = 44
 _TEXT_SIZE = 28
@@ -30,6 +31,7 @@ def draw_overlay(
     damaged: Sequence[Box],
 ) -> Pixels:
     tinted = _tint(picture, mask, [entry["color"] for entry in summary["classes"].values()])
+    _hatch(tinted, mask == len(summary["classes"]) + 1)
     shrink = summary["width"] / picture.shape[1]
     _trace(tinted, outlines, shrink, _INK)
     _trace(tinted, [shapely.box(*box) for box in damaged], shrink, _RED)
@@ -46,11 +48,20 @@ def _tint(picture: Pixels, mask: Pixels, colours: list[list[int]]) -> Pixels:
     labels = cv2.resize(mask, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     # Over grey, a class has the same hue whatever the stain beneath it.
     grey = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    palette = np.zeros((256, 1, 3), np.uint8)
+    palette = np.full((256, 1, 3), 255, np.uint8)
     palette[1 : len(colours) + 1, 0] = colours
     painted = cv2.LUT(cv2.cvtColor(labels, cv2.COLOR_GRAY2RGB), palette)
     blended = cv2.addWeighted(painted, _OPACITY, grey, 1 - _OPACITY, 0)
     return np.asarray(cv2.copyTo(blended, labels, picture.copy()))
+
+
+def _hatch(picture: Pixels, where: Bools) -> None:
+    """Stripes, which no class has."""
+    if where.any():
+        size = picture.shape[1::-1]
+        inside = cv2.resize(where.view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT)
+        stripes = np.add.outer(*map(np.arange, picture.shape[:2])) % _STRIPES < _STRIPES // 4
+        picture[stripes & (inside > 0)] = UNFAMILIAR_COLOUR
 
 
 def _trace(picture: Pixels, areas: Sequence[Area], shrink: float, colour: Colour) -> None:
@@ -63,8 +74,12 @@ def _trace(picture: Pixels, areas: Sequence[Area], shrink: float, colour: Colour
 def _remarks(summary: dict[str, Any]) -> list[str]:
     mpp = summary["mpp_x"]
     smallest = summary["smallest_structure_um" if mpp else "smallest_structure_px"]
+    share = summary["unfamiliar_share"]
+    unfamiliar = "Unfamiliar, but counted" if summary["keep_unfamiliar"] else "Unfamiliar (striped)"
     remarks = {
         f"Resolves structures from {smallest:.0f} {'µm' if mpp else 'px'}": True,
+        "Mostly unfamiliar: do not trust this map": summary["mostly_unfamiliar"],
+        f"{unfamiliar}: {_percent(share)} of the tissue": share,
         "Areas are inside the black outline": summary["regions"] is not None,
         "Pen marks are left out": summary["ink_area_px"],
         f"Damaged tiles, in red: {summary['damaged_tiles']}": summary["damaged_tiles"],

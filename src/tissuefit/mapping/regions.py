@@ -8,8 +8,9 @@ import msgspec
 import numpy as np
 import shapely
 
-from tissuefit.common.colours import Colour, class_colours
+from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour, class_colours
 from tissuefit.common.types import Bools, Ints, Pixels, Size
+from tissuefit.data.classes import UNFAMILIAR
 from tissuefit.slides.annotations.shapes import OUTLINE, Area, repair
 from tissuefit.slides.raster import polygons
 from tissuefit.slides.slide import Box
@@ -25,11 +26,12 @@ Feature = dict[str, Any]
 
 
 def class_features(
-    mask: Pixels, classes: Sequence[str], size: Size, speck: int
+    mask: Pixels, classes: Sequence[str], size: Size, speck: int, *, unfamiliar: bool = False
 ) -> Iterator[Feature]:
     """An annotation for each connected region, and one for all of a class's specks together.
 
-    ``mask`` spans a slide of this ``size``. A speck has under ``speck`` of its pixels.
+    ``mask`` spans a slide of this ``size``. A speck has under ``speck`` of its pixels. If the mask
+    is of ``unfamiliar`` tissue, its classes are only guesses.
     """
     budget = max(MAX_POINTS // len(classes), _LEAST_POINTS_A_CLASS)
     rows, columns = _near_tissue(mask.any(1)), _near_tissue(mask.any(0))
@@ -45,7 +47,11 @@ def class_features(
         points = np.column_stack([xs.take(x, mode="clip"), ys.take(y, mode="clip")])
         traced = shapely.set_coordinates(traced, points)
         areas = [*traced[~small], *([shapely.multipolygons(traced[small])] if small.any() else [])]
-        yield from (_feature(area, name, colour) for area in areas)
+        for area in areas:
+            if unfamiliar:
+                yield _feature(area, UNFAMILIAR, UNFAMILIAR_COLOUR, predicted=name)
+            else:
+                yield _feature(area, name, colour)
 
 
 def damage_features(boxes: Iterable[Box]) -> Iterator[Feature]:

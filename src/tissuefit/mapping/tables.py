@@ -114,7 +114,11 @@ def _figures(
 ) -> Cells:
     """Areas are summed before they are divided, so a small slide counts for little."""
     sums = {kind: summed(slides, classes, f"{kind}area_{unit}") for kind in _KINDS}
-    cells: Cells = {f"tissue_area_{unit}": sums[""] and round(sum(sums[""].values()), 6)}
+    measured = [slide for slide in slides if slide.is_measured]
+    cells: Cells = {}
+    for key in (f"tissue_area_{unit}", f"unfamiliar_area_{unit}"):
+        parts = [slide.fact(key) for slide in measured]
+        cells[key] = round(sum(parts), 6) if parts and None not in parts else None
     for kind, areas in sums.items():
         cells |= {kind + ratio.name: areas and ratio.of(areas) for ratio in ratios}
     for kind, areas in sums.items():
@@ -135,6 +139,7 @@ def _slide(slide: Mapped, unit: str) -> Cells:
         "scanner": slide.scanner,
         "mpp": slide.fact("mpp_x"),
         "trained_on": slide.summary and int(slide.is_trained_on),
+        "mostly_unfamiliar": slide.summary and int(bool(slide.fact("mostly_unfamiliar"))),
         "damaged_tiles": slide.fact("damaged_tiles"),
         f"ink_area_{unit}": slide.fact(f"ink_area_{unit}"),
     }

@@ -1,30 +1,33 @@
 """The result of mapping a slide."""
 
 import math
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 from PIL import Image
 
 from tissuefit.common.colours import class_colours
 from tissuefit.common.outputs import check_writable, staged, write_json
-from tissuefit.common.types import Bools, PathLike, Pixels, Size
+from tissuefit.common.types import Bools, Ints, PathLike, Pixels, Size
 from tissuefit.common.version import VERSION
 from tissuefit.data.slide_list import MASK, SUMMARY, is_map_folder
 from tissuefit.mapping import regions, scopes
-from tissuefit.mapping.areas import BlockShares
 from tissuefit.mapping.mask_file import write_mask, write_probabilities
+from tissuefit.mapping.masks import Painted
 from tissuefit.mapping.overlay import draw_overlay
+from tissuefit.mapping.suggestions import SIDE
 from tissuefit.slides.raster import Window, rasterise
 from tissuefit.slides.scale import Mpp
 from tissuefit.slides.slide import Box
 
 OVERLAY, REGIONS, PROBABILITIES = "overlay.png", "regions.geojson", "probabilities.ome.tif"
+SUGGESTIONS = "suggestions.geojson"
 MEASURES = (
     "area_mm2",
     "share",
@@ -32,6 +35,8 @@ MEASURES = (
     "weighted_share",
     "area_px",
     "weighted_area_px",
+    "unfamiliar_area_mm2",
+    "unfamiliar_area_px",
 )
 _EVERYWHERE = slice(0, None), slice(0, None)
 
@@ -39,8 +44,12 @@ Areas = dict[str, dict[str, float | None]]
 
 
 def check_map_folder(folder: Path, *, overwrite: bool) -> None:
-    for name in (MASK, OVERLAY, REGIONS, SUMMARY, PROBABILITIES, scopes.WITHIN):
+    for name in (MASK, OVERLAY, REGIONS, SUMMARY, SUGGESTIONS, PROBABILITIES, scopes.WITHIN):
         check_writable(folder / name, overwrite=overwrite)
+
+
+def _or_unknown(figures: dict[str, float | None], known: bool) -> dict[str, float | None]:
+    return figures if known else dict.fromkeys(figures)
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,9 +59,7 @@ class TissueMap:
     Attributes:
         slide_size: Width and height in full-resolution pixels.
         mpp: The slide's microns per pixel along x and y, or None.
-        mask: A small image that spans the whole slide. 0 is glass, and ``i + 1`` is ``classes[i]``.
-        shares: How the tissue divides among the classes, for weighted areas.
-        probabilities: If they were asked for, (tissue pixels, C) in the mask's order, of 255.
+        painted: What the model says of each pixel of the mask.
         regions: The outlines within which areas are measured, or None for the whole slide.
         ink: How many of the mask's pixels were left out as pen marks.
         damaged: The tiles that were left out because they cannot be decoded.
@@ -65,15 +72,34 @@ class TissueMap:
     slide_size: Size
     mpp: Mpp | None
     classes: tuple[str, ...]
-    mask: Pixels
-    shares: BlockShares
-    probabilities: Pixels | None
+    painted: Painted
     regions: scopes.Regions | None
     ink: int
     damaged: list[Box]
     window_px: float
     picture: Pixels
     provenance: dict[str, Any]
+
+    @cached_property
+    def mask(self) -> Pixels:
+        """A small image that spans the whole slide.
+
+        0 is glass, ``i + 1`` is ``classes[i]``, and the value after the last class is unfamiliar.
+        """
+        guesses, counted = self.painted.guesses, self.painted.counted
+        return guesses if counted is guesses else np.where(counted < guesses, self._beyond, counted)
+
+    @property
+    def suggestions(self) -> list[dict[str, Any]]:
+        """The regions most worth labelling next, best first, as boxes in the slide's pixels."""
+        block = np.multiply(self.pixel_size, self.painted.shares.block)
+        found = []
+        for row, column, unfamiliar, rivals in self.painted.suggestions:
+            corners = np.add((column, row), [[0], [SIDE]]) * block
+            box = np.minimum(corners, self.slide_size).round().astype(int).ravel().tolist()
+            rival_names = " or ".join(self.classes[index] for index in rivals)
+            found.append({"box": box, "reason": "unfamiliar" if unfamiliar else rival_names})
+        return found
 
     @property
     def pixel_size(self) -> tuple[float, float]:
@@ -90,10 +116,10 @@ class TissueMap:
 
     def probability(self, name: str) -> Pixels:
         """A class's probability at each of the mask's pixels, from 0 to 255."""
-        if self.probabilities is None:
+        if (kept := self.painted.probabilities) is None:
             raise ValueError("Probabilities were not kept. Map with probabilities=True.")
         plane = np.zeros_like(self.mask)
-        plane[self.mask > 0] = self.probabilities[:, self.classes.index(name)]
+        plane[self.mask > 0] = kept[:, self.classes.index(name)]
         return plane
 
     def summary(self) -> dict[str, Any]:
@@ -112,6 +138,8 @@ class TissueMap:
                 name: {"mask_value": index + 1, "color": list(colours[index]), **areas}
                 for index, (name, areas) in enumerate(self.areas.items())
             },
+            "unfamiliar_mask_value": int(self._beyond),
+            "suggestions": self.suggestions,
             "regions": self._by_region,
             **self._area("ink_", self.ink),
             "damaged_tiles": len(self.damaged),
@@ -129,34 +157,48 @@ class TissueMap:
         )
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write mask.ome.tif, overlay.png, regions.geojson and summary.json into a folder."""
+        """Write mask.ome.tif, overlay.png, summary.json and the GeoJSON files into a folder."""
         folder = Path(folder)
         check_map_folder(folder, overwrite=overwrite)
         had_map = is_map_folder(folder)
-        (x, y), patch = self.pixel_size, self.shares.block**2
+        (x, y), probabilities = self.pixel_size, self.painted.probabilities
         mpp = (x * self.mpp[0], y * self.mpp[1]) if self.mpp else None
         with staged(folder) as scratch, ThreadPoolExecutor(1) as helper:
             mask_written = helper.submit(write_mask, scratch / MASK, self.mask, mpp)
             self.overlay().save(scratch / OVERLAY, compress_level=1)
-            features = regions.class_features(self.mask, self.classes, self.slide_size, patch)
-            regions.write_features(
-                scratch / REGIONS, chain(features, regions.damage_features(self.damaged))
-            )
+            regions.write_features(scratch / REGIONS, self._features())
+            boxes = {
+                f"{rank}. {suggestion['reason']}": shapely.box(*suggestion["box"])
+                for rank, suggestion in enumerate(self.suggestions, 1)
+            }
+            regions.write_features(scratch / SUGGESTIONS, regions.outline_features(boxes))
             if self.provenance["within"]:
                 regions.write_features(
                     scratch / scopes.WITHIN, regions.outline_features(self.regions or {})
                 )
-            if self.probabilities is not None:
+            if probabilities is not None:
                 write_probabilities(
-                    scratch / PROBABILITIES, self.mask, self.probabilities, self.classes, mpp
+                    scratch / PROBABILITIES, self.mask, probabilities, self.classes, mpp
                 )
             write_json(scratch / SUMMARY, self.summary())
             mask_written.result()
-        if had_map and self.probabilities is None:  # Those of the map that this one replaces.
+        if had_map and probabilities is None:  # Those of the map that this one replaces.
             (folder / PROBABILITIES).unlink(missing_ok=True)
 
     def __repr__(self) -> str:
         return f"<TissueMap of {self.slide.name}: {', '.join(self.classes)}>"
+
+    @property
+    def _beyond(self) -> np.uint8:
+        return np.uint8(min(len(self.classes) + 1, 255))
+
+    def _features(self) -> Iterator[dict[str, Any]]:
+        guesses, counted = self.painted.guesses, self.painted.counted
+        shape = self.classes, self.slide_size, self.painted.shares.block**2
+        yield from regions.class_features(counted, *shape)
+        if counted is not guesses:
+            yield from regions.class_features(guesses - counted, *shape, unfamiliar=True)
+        yield from regions.damage_features(self.damaged)
 
     @cached_property
     def _measured(self) -> dict[str, Any]:
@@ -175,18 +217,29 @@ class TissueMap:
 
     def _measure(self, window: Window, inside: Bools | None) -> dict[str, Any]:
         """An empty slide has no tissue, but of an empty region nothing is known."""
-        labels = self.mask[window]
-        tissue = labels > 0 if inside is None else (labels > 0) & inside
-        top = np.bincount(labels[tissue], minlength=len(self.classes) + 1)[1:]
-        if inside is not None and not top.any():
-            unknown = {name: dict.fromkeys(MEASURES) for name in self.classes}
-            return {"tissue_area_mm2": None, "tissue_area_px": None, "classes": unknown}
-        weighted = self.shares.pixels(window, tissue)
+        guesses, counted = self.painted.guesses[window], self.painted.counted[window]
+        tissue = guesses > 0 if inside is None else (guesses > 0) & inside
+
+        def tally(labels: Pixels) -> Ints:
+            return np.bincount(labels, minlength=len(self.classes) + 1)[1:]
+
+        top, whole = tally(counted[tissue]), int(np.count_nonzero(tissue))
+        strange = tally(guesses[tissue & self.painted.unfamiliar[window]])
+        weighted = self.painted.shares.pixels(window, tissue & (counted > 0))
+        known = self.provenance["model"]["marks_unfamiliar"]
         classes = {
-            name: self._figures("", count, top.sum()) | self._figures("weighted_", part, top.sum())
-            for name, count, part in zip(self.classes, top, weighted, strict=True)
+            name: self._figures("", top[index], top.sum())
+            | self._figures("weighted_", weighted[index], top.sum())
+            | _or_unknown(self._area("unfamiliar_", strange[index]), known)
+            for index, name in enumerate(self.classes)
         }
-        return {**self._area("tissue_", top.sum()), "classes": classes}
+        measured = inside is None or bool(whole)
+        return {
+            **_or_unknown(self._area("tissue_", whole), measured),
+            **_or_unknown(self._figures("unfamiliar_", strange.sum(), whole), measured and known),
+            "mostly_unfamiliar": bool(2 * strange.sum() > whole),
+            "classes": {name: _or_unknown(its, measured) for name, its in classes.items()},
+        }
 
     def _figures(self, prefix: str, pixels: float, whole: float) -> dict[str, float | None]:
         share = round(float(pixels / whole), 6) if whole else None

@@ -23,6 +23,8 @@ from tissuefit.slides.view import View
 
 #: About how many patches' worth of slide are read at once.
 _STRIP_PATCHES = 8
+#: Past this, a patch would make unfamiliar every window that only touches it.
+_MOST_UNFAMILIAR = 1.5
 
 
 class WindowRow(NamedTuple):
@@ -41,9 +43,10 @@ def read_windows(view: View, x: Axis, y: Axis, wanted: Bools) -> Generator[Pixel
 def patch_rows(
     classifier: Classifier, view: View, x: Axis, y: Axis, wanted: Bools
 ) -> Generator[Floats, None, None]:
-    """Run the wanted windows, and yield each row's cell scores as (wanted, G, G, 2 C).
+    """Run the wanted windows, and yield each row's cell scores as (wanted, G, G, 2 C + 1).
 
-    The first C channels are the head's, and the rest are the area head's.
+    The first C channels are the head's, and the next C the area head's. The last is the patch's
+    unfamiliarity, which is not linear, and so is the same in all its cells.
     """
     runner, grid = classifier.runner(), classifier.grid
     head, area_head = classifier.head, classifier.area_head
@@ -54,14 +57,16 @@ def patch_rows(
     ):
         results = runner.run(patches, weights)
         for count in wanted.sum(1).tolist():
-            row = np.array(list(islice(results, count)), np.float32)
-            shape = count, grid, grid, 2 * len(classifier.classes)
-            advance(count)
+            row = list(islice(results, count))
+            features = np.array([e.features for e in row], np.float32).reshape(count, runner.width)
             if isinstance(head, LinearHead):
-                yield row.reshape(shape) + np.hstack([head.bias, area_head.bias])
+                scores = np.array([e.scores for e in row]).reshape(-1, 2 * len(head.bias))
+                scores += np.hstack([head.bias, area_head.bias])
             else:
-                features = row.reshape(count, runner.width)
-                yield np.hstack([head.scores(features), area_head.scores(features)]).reshape(shape)
+                scores = np.hstack([head.scores(features), area_head.scores(features)])
+            strange = classifier.unfamiliarity(features).clip(max=_MOST_UNFAMILIAR).repeat(grid**2)
+            advance(count)
+            yield np.column_stack([scores, strange]).reshape(count, grid, grid, scores.shape[1] + 1)
 
 
 def separate(rows: Iterator[Floats], wanted: Bools) -> Iterator[WindowRow]:

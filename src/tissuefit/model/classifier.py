@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,13 @@ from tissuefit.data.patches import Item
 from tissuefit.data.restaining import normalise
 from tissuefit.features.images import encode
 from tissuefit.features.methods import AnyExtractor
+from tissuefit.heads.familiarity import Familiarity, trust
 from tissuefit.heads.linear import Head, LinearHead
 from tissuefit.model.colours import ColourPolicy
+from tissuefit.model.expectation import Expectation
 from tissuefit.model.fingerprints import Fingerprints
 from tissuefit.model.memory import Memory
+from tissuefit.model.suspects import Suspect
 from tissuefit.runtime.program import Runner
 from tissuefit.slides.scale import check_stated, step_for
 from tissuefit.training.settings import History
@@ -36,11 +40,24 @@ class Predictions:
     Attributes:
         paths: Each image's file or slide, or None for one that was passed in memory.
         probabilities: (images, classes), with columns in the order of ``classes``.
+        unfamiliarity: How unlike the training images each is. Above 1 it is unfamiliar, and its
+            label is a guess. None for a model that does not measure this.
     """
 
     paths: list[Path | None]
     classes: tuple[str, ...]
     probabilities: Floats
+    unfamiliarity: Floats | None = None
+
+    def subset(self, rows: Sequence[int]) -> "Predictions":
+        scores = None if self.unfamiliarity is None else self.unfamiliarity[rows]
+        paths = [self.paths[row] for row in rows]
+        return Predictions(paths, self.classes, self.probabilities[rows], scores)
+
+    @property
+    def unfamiliar(self) -> int:
+        """How many of the images are unfamiliar."""
+        return 0 if self.unfamiliarity is None else int(np.sum(self.unfamiliarity > 1))
 
     @property
     def labels(self) -> list[str]:
@@ -48,11 +65,12 @@ class Predictions:
         return [self.classes[index] for index in self.probabilities.argmax(1)]
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a CSV table: ``path,label,prob_<class>...``."""
-        header = ["path", "label", *(f"prob_{name}" for name in self.classes)]
-        rows = zip(self.paths, self.labels, self.probabilities.round(6).tolist(), strict=True)
+        """Write a CSV table: ``path,label,prob_<class>...,unfamiliarity``."""
+        header = ["path", "label", *(f"prob_{name}" for name in self.classes), "unfamiliarity"]
+        scores = repeat(None) if self.unfamiliarity is None else self.unfamiliarity.round(4)
+        rows = zip(self.paths, self.labels, self.probabilities.round(6), scores, strict=False)
         with staged_file(Path(path), overwrite=overwrite) as scratch:
-            write_csv(scratch, header, ([str(file or ""), label, *p] for file, label, p in rows))
+            write_csv(scratch, header, ([str(f or ""), label, *p, u] for f, label, p, u in rows))
 
 
 @dataclass(frozen=True)
@@ -67,6 +85,8 @@ class Classifier:
         area_head: Says how much of a window each class fills.
         memory: What ``update`` needs to merge in more data, if it was kept.
         history: The learning curves, if the encoder was trained.
+        familiarity: Says how unlike the training images a window is.
+        suspects: The training images, with the most doubtful label first. No file holds them.
     """
 
     method: str
@@ -81,6 +101,9 @@ class Classifier:
     augmented: bool = False
     memory: Memory | None = None
     history: History | None = None
+    familiarity: Familiarity | None = None
+    expected: Expectation | None = None
+    suspects: Sequence[Suspect] = ()
 
     @property
     def geometry(self) -> Geometry:
@@ -133,13 +156,20 @@ class Classifier:
                 )
             size = self.geometry.patch_size
             items, _ = normalise(items, slides, size, self.colours.stain, self.colours.not_ink)
-        scores, digests = [], []
+        scores, strange, digests = [], [], []
         for features, digest in encode(self.extractor, items):
             scores.append(self.head.scores(features))
+            strange.append(self.unfamiliarity(features))
             digests.append(digest)
-        paths = [file_of(item.source) for item in items]
-        probabilities = self.head.probabilities(np.array(scores, float))
-        return Predictions(paths, self.classes, probabilities), digests
+        paths, unfamiliarity = [file_of(item.source) for item in items], np.array(strange, float)
+        probabilities = self.head.probabilities(np.array(scores) * trust(unfamiliarity)[:, None])
+        measured = unfamiliarity if self.familiarity else None
+        return Predictions(paths, self.classes, probabilities, measured), digests
+
+    def unfamiliarity(self, features: Floats) -> Floats:
+        """From features (..., D). A model that does not measure it finds all familiar."""
+        known = self.familiarity
+        return known.scores(features) if known else np.zeros(features.shape[:-1], np.float32)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -159,4 +189,6 @@ class Classifier:
             "not_ink": list(self.colours.not_ink),
             "can_merge": self.memory is not None,
             "epochs": self.history and len(self.history.epochs),
+            "marks_unfamiliar": self.familiarity is not None,
+            "expected": self.expected and msgspec.to_builtins(self.expected),
         }

@@ -82,6 +82,8 @@ class Taught(NamedTuple):
     extractor: Extractor
     last_layer: LinearHead
     history: History
+    #: The images that it did not learn from.
+    unseen: frozenset[object]
 
     def extractor_for(self, plan: Plan) -> Extractor:
         """Another head plugs onto the trained encoder over the pyramid: Baseline*+PDBL."""
@@ -114,16 +116,15 @@ def teach(
     weights, last_layer, history = loop.train(
         extractor, patches, labels, split, settings, plan.seed, start
     )
-    return Taught(extractor.remade(int8=False, weights=weights), last_layer.as_float32(), history)
+    unseen = frozenset(course.examples[n].source for n in patches.owners[split.validation[:, 0]])
+    trained = extractor.remade(int8=False, weights=weights)
+    return Taught(trained, last_layer.as_float32(), history, unseen)
 
 
 def head_for(
-    plan: Plan,
-    extractor: AnyExtractor,
-    features: Floats,
-    labels: Ints,
-    originals: Ints | None = None,
+    plan: Plan, extractor: AnyExtractor, features: Floats, labels: Ints, whole: int | None = None
 ) -> Head:
+    """``whole`` is as for ``fit_head``."""
     # SciPy and scikit-learn take a second to import, and only fitting needs them.
     from tissuefit.heads.fitting import Scaling, fit_head
 
@@ -133,6 +134,4 @@ def head_for(
     scaling: Scaling = "none" if extractor.is_flat else "standard"
     if isinstance(extractor, Handcrafted):
         scaling = "range"
-    return fit_head(
-        plan.choice, features, labels, scaling, plan.seed, originals if plan.augment else None
-    )
+    return fit_head(plan.choice, features, labels, scaling, plan.seed, whole)

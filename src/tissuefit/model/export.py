@@ -11,12 +11,29 @@ from torch import Tensor, nn
 
 from tissuefit.common.errors import TissuefitError, explained
 from tissuefit.common.outputs import check_writable, staged, staged_file, write_json
-from tissuefit.features.extractor import Extractor
+from tissuefit.features.compiled import Compiled
+from tissuefit.heads.familiarity import DOUBT_FROM, DOUBT_POWER, LEAST_TRUST, TINY, Familiarity
 from tissuefit.heads.linear import LinearHead
 from tissuefit.model.classifier import Classifier
 
 _CONFIG, _TORCHSCRIPT = "config.json", "torchscript_model.pt"
 _IN_CHECKOUT = "In the tissuefit checkout:"
+
+
+class _Trust(nn.Module):
+    """``familiarity.trust`` of features (N, D), as a column."""
+
+    def __init__(self, known: Familiarity) -> None:
+        super().__init__()
+        self.mean, self.scale, self.axes = map(torch.tensor, (known.mean, known.scale, known.axes))
+        self.start, self.least = torch.tensor(DOUBT_FROM), torch.tensor(LEAST_TRUST)
+
+    def forward(self, features: Tensor) -> Tensor:
+        scaled = (features - self.mean) / self.scale
+        left = scaled - scaled @ self.axes @ self.axes.T
+        score = (left.square().sum(1) / (scaled.square().sum(1) + TINY).sqrt())[:, None]
+        factor = (self.start / torch.maximum(score, self.start)) ** DOUBT_POWER
+        return torch.maximum(factor, self.least)
 
 
 class _Logits(nn.Module):
@@ -26,15 +43,17 @@ class _Logits(nn.Module):
         super().__init__()
         head = classifier.head
         assert isinstance(head, LinearHead)
-        assert isinstance(classifier.extractor, Extractor)
+        assert isinstance(classifier.extractor, Compiled)
         self.pyramid = classifier.extractor.build()
         self.head = nn.Linear(*head.weights.shape)
         self.head.weight.data = torch.tensor(head.weights.T * head.sharpness)
         self.head.bias.data = torch.tensor(head.bias * head.sharpness)
+        self.trust = classifier.familiarity and _Trust(classifier.familiarity)
         self.eval().requires_grad_(False)
 
     def forward(self, patches: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.pyramid(patches).mean((1, 2)))
+        features = self.pyramid(patches).mean((1, 2))
+        logits: Tensor = self.head(features) * (self.trust(features) if self.trust else 1)
         return logits
 
 
@@ -54,9 +73,7 @@ def export(classifier: Classifier, to: str, path: Path, *, overwrite: bool) -> N
     writers = {"onnx": _write_onnx, "wsinfer": _write_wsinfer}
     if to.lower() not in writers:
         raise TissuefitError(f"--to {to} is not a format. Choose {' or '.join(writers)}.")
-    if not (
-        isinstance(classifier.head, LinearHead) and isinstance(classifier.extractor, Extractor)
-    ):
+    if not (isinstance(classifier.head, LinearHead) and isinstance(classifier.extractor, Compiled)):
         raise TissuefitError(
             f"{path}: {classifier.method} with {classifier.choice} is not one network. Fit an "
             "encoder with ridge, pdbl, lr or lda, or fine-tune one."
@@ -86,7 +103,7 @@ def _write_wsinfer(classifier: Classifier, folder: Path, overwrite: bool) -> Non
         check_writable(folder / name, overwrite=overwrite)
     config = {
         "spec_version": "1.0",
-        "architecture": classifier.describe()["encoder"].removeprefix("timm/"),
+        "architecture": classifier.describe()["encoder"].replace("timm/", ""),
         "num_classes": len(classifier.classes),
         "class_names": classifier.classes,
         "patch_size_pixels": side,

@@ -3,22 +3,20 @@
 import warnings
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
 from tissuefit.common.errors import SplitError, TissuefitError
-from tissuefit.common.types import Floats, Ints
+from tissuefit.common.types import Floats
 from tissuefit.data.classes import check_distinct
 from tissuefit.data.labelled import LabelledSet, magnifications, undamaged
 from tissuefit.features.images import feature_matrix
 from tissuefit.features.methods import AnyExtractor
 from tissuefit.heads.choices import MERGEABLE
-from tissuefit.heads.linear import Head
 from tissuefit.heads.nonlinear import ArrayHead
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colours import ColourPolicy
-from tissuefit.model.course import Course, head_for, teach
+from tissuefit.model.course import Course, Taught, teach
 from tissuefit.model.fingerprints import Fingerprints
 from tissuefit.model.memory import Memory
 from tissuefit.model.plan import Plan
@@ -32,10 +30,7 @@ def fit(labelled: LabelledSet, plan: Plan, stain: Method | None = None) -> Class
     if not plan.trains:
         return complete(labelled, course, plan, extractor)
     taught = teach(course, extractor, plan)
-    head = taught.last_layer if plan.keeps_last_layer else None
-    return replace(
-        complete(labelled, course, plan, taught.extractor_for(plan), head), history=taught.history
-    )
+    return complete(labelled, course, plan, taught.extractor_for(plan), taught)
 
 
 def check_enough(where: str, classes: Collection[str]) -> None:
@@ -60,20 +55,21 @@ def complete(
     course: Course,
     plan: Plan,
     extractor: AnyExtractor,
-    head: Head | None = None,
+    taught: Taught | None = None,
     merged: Classifier | None = None,
     seen: Fingerprints | None = None,
 ) -> Classifier:
-    """Encode the images, and fit the area head and, unless it is given, the head.
+    """Encode the images, fit the heads, and find how far they can be trusted.
 
     Args:
+        taught: The training that the encoder has just had on these images.
         merged: A model whose memory joins the images.
         seen: What else has shaped the encoder or the head.
     """
-    from tissuefit.model import area_head
+    from tissuefit.model import area_head, trust
 
     everything = course
-    if head is None:
+    if not plan.keeps_last_layer:
         course = course.for_head(plan)
     course, features, digests = _encode(labelled.where, course, extractor, merged)
     counts = Counter(
@@ -94,17 +90,18 @@ def complete(
         list(patches.values()), course.stain, merged.colours if merged else None
     )
     del patches
-    originals: Ints = course.originals()
+    familiarity = trust.familiarity(course, extractor, features, labels, mixed, merged)
     if merged and merged.memory:
         if not set(merged.classes).issuperset(classes):
             check_distinct(classes, labelled.where)
         old_features, old_labels, old_mixed = merged.memory.recall(merged.classes, classes)
         features, mixed = np.vstack([old_features, features]), np.vstack([old_mixed, mixed])
         labels = np.append(old_labels, labels)
-        originals = np.append(-1 - np.arange(len(old_labels)), originals)
     # Flat features say where each thing is in a patch, so even their mean could show tissue.
     remembers = isinstance(plan.choice, MERGEABLE) and not extractor.is_flat
-    head = head or head_for(plan, extractor, features, labels, originals)
+    head, expected, suspects = trust.checked_head(
+        course, plan, extractor, features, labels, classes, taught
+    )
     if extractor.is_flat and isinstance(head, ArrayHead) and "points" in head.arrays:
         warnings.warn(
             f"A model with {plan.choice} keeps the flat features of training patches, from which "
@@ -123,6 +120,10 @@ def complete(
         colours=colours,
         augmented=plan.augment,
         memory=Memory.of(features, labels, mixed) if remembers else None,
+        history=taught.history if taught else None,
+        familiarity=familiarity,
+        expected=expected,
+        suspects=suspects,
     )
 
 

@@ -66,7 +66,9 @@ class Plan:
     @property
     def name(self) -> str:
         """Such as ``transfer vgg16 + svm:c=5``."""
-        encoder = self.encoder or methods.method_named(self.method).encoder
+        defaults = methods.method_named(self.method)
+        several = len(defaults.ensemble) > 1 and self.levels is None and self.stages is None
+        encoder = self.encoder or (None if several else defaults.encoder)
         if isinstance(encoder, Path):
             encoder = encoder.name
         elif not isinstance(encoder, str | None):

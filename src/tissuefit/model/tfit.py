@@ -16,22 +16,24 @@ from tissuefit.common.inputs import existing
 from tissuefit.common.outputs import staged_file
 from tissuefit.common.types import PathLike, Pixels
 from tissuefit.common.version import VERSION
-from tissuefit.data.classes import MAX_CLASSES
+from tissuefit.features.ensemble import Ensemble
 from tissuefit.features.extractor import Extractor
 from tissuefit.features.handcrafted import Handcrafted
 from tissuefit.features.methods import AnyExtractor, method_named
-from tissuefit.features.recipe import PatchSide, Recipe
+from tissuefit.features.recipe import PatchSide, Pooling, Recipe
+from tissuefit.heads.familiarity import Familiarity
 from tissuefit.heads.linear import Head, LinearHead
 from tissuefit.heads.nonlinear import ArrayHead, Arrays, Kind
 from tissuefit.heads.summary import Summary
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colours import ColourPolicy
+from tissuefit.model.expectation import Expectation
 from tissuefit.model.fingerprints import HASH_BYTES, Fingerprints
 from tissuefit.model.memory import Memory
 from tissuefit.slides.scale import PLAUSIBLE_MPP
 from tissuefit.training.settings import History
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MANIFEST = "manifest.json"
 _HEAD = "head.safetensors"
@@ -39,10 +41,12 @@ _AREA_HEAD = "area_head.safetensors"
 _TRAINING = "training.safetensors"
 _CALIBRATION = "int8.safetensors"
 _SUMMARY = "summary.safetensors"
+_FAMILIARITY = "familiarity.safetensors"
 _ENCODER = "encoder.safetensors"
 _MAX_BYTES = {_MANIFEST: 1 << 20, _ENCODER: 8 << 30}
 _MAX_OTHER_BYTES = 1 << 30
 _MAX_EXPANSION = 100
+_MAX_MEMBERS = 8
 
 
 class _Header(Struct):
@@ -55,10 +59,15 @@ class _Class(Struct):
     images: int
 
 
+class _Member(Struct):
+    features: Recipe
+    pooling: Pooling
+
+
 class _Manifest(_Header):
     written_by: str
     method: str
-    classes: Annotated[list[_Class], Meta(min_length=2, max_length=MAX_CLASSES)]
+    classes: Annotated[list[_Class], Meta(min_length=2, max_length=255)]
     mpp: Annotated[float, Meta(ge=PLAUSIBLE_MPP[0], le=PLAUSIBLE_MPP[1])] | None
     features: Recipe | None
     sharpness: Annotated[float, Meta(gt=0)]
@@ -70,12 +79,20 @@ class _Manifest(_Header):
     handcrafted: tuple[PatchSide, PatchSide] | None = None
     training: History | None = None
     augmented: bool = False
+    #: The members of a model that has these in place of ``features``.
+    ensemble: Annotated[list[_Member], Meta(max_length=_MAX_MEMBERS)] = []
+    expected: Expectation | None = None
 
 
 def save(
     classifier: Classifier, path: PathLike, *, bundle: bool, summary: bool, overwrite: bool
 ) -> None:
     extractor, head, seen = classifier.extractor, classifier.head, classifier.trained_on
+    encoders = {"": extractor} if isinstance(extractor, Extractor) else {}
+    ensemble = []
+    if isinstance(extractor, Ensemble):
+        encoders = {f"{index}/": member for index, member in enumerate(extractor.members)}
+        ensemble = list(map(_Member, (e.recipe for e in extractor.members), extractor.poolings))
     manifest = _Manifest(
         "tissuefit",
         FORMAT_VERSION,
@@ -89,9 +106,11 @@ def save(
         classifier.colours,
         classifier.choice,
         head.kind if isinstance(head, ArrayHead) else "linear",
-        None if isinstance(extractor, Extractor) else extractor.patch_size,
+        None if encoders else extractor.patch_size,
         classifier.history,
         classifier.augmented,
+        ensemble,
+        classifier.expected,
     )
     hashes = {"images": seen.images, "groups": seen.groups, "slides": seen.slides}
     arrays: dict[str, Arrays] = {
@@ -99,8 +118,10 @@ def save(
         _AREA_HEAD: _arrays_of(classifier.area_head),
         _TRAINING: {"salt": np.frombuffer(seen.salt, np.uint8)}
         | {k: _rows(v) for k, v in hashes.items()},
-        _CALIBRATION: getattr(extractor, "calibration", {}),
+        **{folder + _CALIBRATION: encoder.calibration for folder, encoder in encoders.items()},
     }
+    if classifier.familiarity:
+        arrays[_FAMILIARITY] = vars(classifier.familiarity)
     if classifier.memory and summary:
         parts = classifier.memory._asdict().items()
         arrays[_SUMMARY] = {f"{part}.{k}": v for part, its in parts for k, v in vars(its).items()}
@@ -108,8 +129,9 @@ def save(
         name: safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in its.items()})
         for name, its in arrays.items()
     }
-    if isinstance(extractor, Extractor) and (bundle or extractor.bundled):
-        members[_ENCODER] = extractor.weights()
+    for folder, encoder in encoders.items():
+        if bundle or encoder.bundled:
+            members[folder + _ENCODER] = encoder.weights()
     for name, content in members.items():
         if len(content) > (limit := _MAX_BYTES.get(name, _MAX_OTHER_BYTES)):
             raise TissuefitError(
@@ -186,7 +208,17 @@ def _classifier(archive: zipfile.ZipFile, manifest: _Manifest) -> Classifier:
         manifest.augmented,
         _memory(archive, len(counts), head.width) if _SUMMARY in archive.namelist() else None,
         manifest.training,
+        _familiarity(archive, head.width) if _FAMILIARITY in archive.namelist() else None,
+        manifest.expected,
     )
+
+
+def _familiarity(archive: zipfile.ZipFile, width: int) -> Familiarity:
+    known = Familiarity(**_arrays(archive, _FAMILIARITY))
+    fits = known.mean.shape == known.scale.shape == known.axes.shape[:-1] == (width,)
+    if not fits or known.scale.min() <= 0:
+        raise ValueError("its familiar features do not match its head")
+    return known
 
 
 def _linear(arrays: Arrays, classes: int, sharpness: float) -> LinearHead:
@@ -196,17 +228,26 @@ def _linear(arrays: Arrays, classes: int, sharpness: float) -> LinearHead:
 
 
 def _extractor(archive: zipfile.ZipFile, manifest: _Manifest) -> AnyExtractor:
-    if manifest.features is None:
-        if manifest.handcrafted is None:
-            raise ValueError("it names no features")
-        return Handcrafted(manifest.handcrafted)
-    origin, bundled = manifest.features.encoder.weights, None
-    if origin.source == "local" or _ENCODER in archive.namelist():
-        bundled = _read(archive, _ENCODER)
+    if parts := manifest.ensemble:
+        members = [_encoder(archive, part.features, f"{n}/") for n, part in enumerate(parts)]
+        if len({member.patch_size for member in members}) > 1:
+            raise ValueError("its encoders take different patches")
+        return Ensemble(members, [part.pooling for part in parts])
+    if manifest.features:
+        return _encoder(archive, manifest.features, "")
+    if manifest.handcrafted is None:
+        raise ValueError("it names no features")
+    return Handcrafted(manifest.handcrafted)
+
+
+def _encoder(archive: zipfile.ZipFile, recipe: Recipe, folder: str) -> Extractor:
+    origin, bundled = recipe.encoder.weights, None
+    if origin.source == "local" or folder + _ENCODER in archive.namelist():
+        bundled = _read(archive, folder + _ENCODER)
         # torchvision's hash is of its own file, which we convert.
         if origin.source != "torchvision" and hashlib.sha256(bundled).hexdigest() != origin.sha256:
             raise ValueError("its weights do not match their hash")
-    return Extractor(manifest.features, _arrays(archive, _CALIBRATION), bundled)
+    return Extractor(recipe, _arrays(archive, folder + _CALIBRATION), bundled)
 
 
 def _memory(archive: zipfile.ZipFile, classes: int, width: int) -> Memory:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from tissuefit.common.errors import TissuefitError
 from tissuefit.data.labelled import LabelledSet
+from tissuefit.features.ensemble import Ensemble
 from tissuefit.features.extractor import Extractor
+from tissuefit.features.handcrafted import Handcrafted
 from tissuefit.features.methods import NETWORK, PYRAMID
 from tissuefit.heads.choices import MERGEABLE, parse_choice
 from tissuefit.heads.linear import LinearHead
@@ -52,9 +54,9 @@ class Change:
                 "A network's own classifier learns only by training. Pass --epochs 1, or plug on "
                 "another, such as --classifier pdbl."
             )
-        if self.training and (not isinstance(extractor, Extractor) or extractor.is_flat):
+        if self.training and (isinstance(extractor, Handcrafted) or extractor.is_flat):
             raise TissuefitError(f"A {old.method} model cannot be fine-tuned. Leave out --epochs.")
-        if self.levels is not None and not isinstance(extractor, Extractor):
+        if self.levels is not None and isinstance(extractor, Handcrafted):
             raise TissuefitError(f"A {old.method} model has no levels. Leave out --levels.")
 
 
@@ -74,10 +76,12 @@ def update(old: Classifier, labelled: LabelledSet, change: Change) -> Classifier
     )
     if not change.replace:
         new = complete(labelled, course, plan, extractor, merged=old, seen=old.trained_on)
-        return replace(new, history=old.history)
+        return _with_history(new, old)
 
     check_enough(labelled.where, course.classes)
-    head, history = None, old.history
+    taught = None
+    if isinstance(extractor, Ensemble) and (change.training or change.levels is not None):
+        extractor = extractor.members[0]
     if isinstance(extractor, Extractor):
         own = PYRAMID if had_last_layer and not plan.keeps_last_layer else extractor.recipe.levels
         levels = own if change.levels is None else change.levels
@@ -88,10 +92,16 @@ def update(old: Classifier, labelled: LabelledSet, change: Change) -> Classifier
             trainee = extractor.remade(int8=False, levels=[max(levels)])
             taught = teach(course, trainee, plan, start)
             plan = plan if plan.keeps_last_layer else replace(plan, levels=levels)
-            extractor, history = taught.extractor_for(plan), taught.history
-            head = taught.last_layer if plan.keeps_last_layer else None
+            extractor = taught.extractor_for(plan)
         elif tuple(levels) != extractor.recipe.levels:
             extractor = extractor.remade(int8=plan.int8, levels=levels)
     # An encoder that was trained still carries its first data, whatever head it is given.
     seen = old.trained_on if old.history else None
-    return replace(complete(labelled, course, plan, extractor, head, seen=seen), history=history)
+    return _with_history(complete(labelled, course, plan, extractor, taught, seen=seen), old)
+
+
+def _with_history(new: Classifier, old: Classifier) -> Classifier:
+    if new.history or not old.history:
+        return new
+    # The encoder may have learnt these very images, and so holding them out would flatter.
+    return replace(new, history=old.history, expected=None)

@@ -111,7 +111,7 @@ def slide_figure(study: Study, cell: Cell) -> Measured:
     if study.epochs:
         model = _kept(study, (model.id, "pdbl"), lambda: update(model, source.labelled, _PLUG_ON))
     stride = round(_STRIDE * min(model.geometry.patch_size))
-    result = map_slide(model, study.slide, MapOptions(vote=stride), None)
+    result = map_slide(model, study.slide, MapOptions(vote=stride, keep_unfamiliar=True), None)
     result.overlay().save(picture := io.BytesIO(), "PNG")
     study.pictures[FIGURE] = picture.getvalue()
     data = f"Fitted on {name}; mapped {study.slide.name}"

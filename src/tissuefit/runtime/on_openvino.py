@@ -18,7 +18,7 @@ from tissuefit.common import cache
 from tissuefit.common.errors import TissuefitError, reason
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Pixels
-from tissuefit.runtime.program import Program
+from tissuefit.runtime.program import Encoded, Program
 
 #: How far compiled features may lie from PyTorch's, relative to the spread between patches.
 TOLERANCE = 0.2
@@ -37,15 +37,14 @@ class OpenVinoRunner:
         _, self.grid, _, self.width = compiled.output().shape
         self.name = f"openvino-{precision.partition('-')[0]}"
 
-    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Floats]:
+    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
         # Twice as many requests as run at once, so that no core waits for Python.
         depth = 2 * self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         running: deque[ov.InferRequest] = deque()
 
-        def finish(request: ov.InferRequest) -> Floats:
+        def finish(request: ov.InferRequest) -> Encoded:
             request.wait()
-            cells = request.get_output_tensor().data[0]
-            return np.asarray(cells.mean((0, 1)) if weights is None else cells @ weights)
+            return Encoded.of(request.get_output_tensor().data[0], weights)
 
         with threadpool_limits(1, "blas"):  # Idle BLAS threads spin, on the cores we need.
             for patch in patches:
@@ -98,7 +97,8 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
             model = _convert(program.build(True) if int8 else graph, probes[:1])
             compiled = _core().compile_model(model, "CPU", _THROUGHPUT | hint)
             runner = OpenVinoRunner(compiled, precision)
-            error = np.linalg.norm(np.stack(list(runner.run(probes))) - expected) / spread
+            found = [encoded.features for encoded in runner.run(probes)]
+            error = np.linalg.norm(found - expected) / spread
         except TissuefitError:
             raise
         except Exception as failure:  # Export and conversion raise many unrelated types.

@@ -8,7 +8,7 @@ import torch
 
 from tissuefit.common.errors import TissuefitError, explained
 from tissuefit.common.types import Floats, Pixels
-from tissuefit.runtime.program import Program
+from tissuefit.runtime.program import Encoded, Program
 
 _BATCH_SIZES = {"cpu": 4, "mps": 32, "cuda": 64}
 
@@ -46,8 +46,9 @@ class TorchRunner:
         _, self.grid, _, self.width = self._graph(probe).shape
         self.name = f"torch-{self._device.type}-f32"
 
-    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Floats]:
-        matrix = None if weights is None else torch.tensor(weights, device=self._device)
+    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
+        weights = np.zeros((self.width, 0), np.float32) if weights is None else weights
+        matrix = torch.tensor(weights, device=self._device)
         patches = iter(patches)
         while batch := list(islice(patches, _BATCH_SIZES[self._device.type])):
             with (
@@ -55,5 +56,5 @@ class TorchRunner:
                 torch.inference_mode(),
             ):
                 cells = self._graph(torch.from_numpy(np.stack(batch)).to(self._device))
-                results = cells.mean((1, 2)) if matrix is None else cells @ matrix
-            yield from results.cpu().numpy()
+                results = cells.mean((1, 2)), cells @ matrix
+            yield from map(Encoded, *(result.cpu().numpy() for result in results))

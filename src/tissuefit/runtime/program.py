@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
 
 from tissuefit.common.types import Floats, Pixels
 
@@ -29,6 +31,22 @@ class Program:
     identity: str | None
 
 
+class Encoded(NamedTuple):
+    """What is kept of one patch's cells."""
+
+    #: Their mean (D,).
+    features: Floats
+    #: Each times the weights (G, G, C). Without weights, C is 0.
+    scores: Floats
+
+    @classmethod
+    def of(cls, cells: Floats, weights: Floats | None) -> Encoded:
+        rows = cells.reshape(-1, cells.shape[-1])
+        scores = rows[:, :0].copy() if weights is None else rows @ weights
+        mean = np.full(len(rows), 1 / len(rows), rows.dtype) @ rows
+        return cls(mean, scores.reshape(*cells.shape[:2], scores.shape[1]))
+
+
 class Runner(Protocol):
     @property
     def name(self) -> str:
@@ -42,5 +60,5 @@ class Runner(Protocol):
     def width(self) -> int:
         """D, the features of a cell."""
 
-    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Floats]:
-        """For each patch in order, its cells' mean (D,), or its cells times weights (G, G, C)."""
+    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
+        """Each patch in order. ``weights`` is (D, C)."""

@@ -20,7 +20,7 @@ def rasterise(
         shapely.get_rings(shapely.get_parts(area)), return_index=True
     )
     if not len(points):
-        return (slice(0), slice(0)), np.zeros((0, 0), bool)
+        return (slice(0, 0), slice(0, 0)), np.zeros((0, 0), bool)
     points = points / pixel_size - 0.5
     cells = np.ceil(points).astype(int).clip(0, shape[1::-1])
     (left, top), (right, bottom) = cells.min(0), cells.max(0)

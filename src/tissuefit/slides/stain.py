@@ -79,7 +79,7 @@ def recolouring(source: Stain, target: Stain) -> Recolour:
         (mean, deviation), (new_mean, new_deviation) = np.array([source.rows, target.rows])
         table = (np.arange(256)[:, None] - mean) * new_deviation / deviation + new_mean
         return partial(_in_lab, table.round().clip(0, 255).astype(np.uint8)[None])
-    return partial(_in_density, (np.linalg.inv(_basis(source)) @ _basis(target)).T)
+    return partial(in_density, (np.linalg.inv(_basis(source)) @ _basis(target)).T)
 
 
 def _basis(stain: Stain) -> Floats:
@@ -93,7 +93,7 @@ def _in_lab(table: Pixels, pixels: Pixels) -> Pixels:
     return np.asarray(cv2.cvtColor(moved, cv2.COLOR_Lab2RGB))
 
 
-def _in_density(matrix: Floats, pixels: Pixels) -> Pixels:
+def in_density(matrix: Floats, pixels: Pixels) -> Pixels:
     light = cv2.exp(cv2.transform(cv2.LUT(pixels, -_DENSITY), matrix))
     return np.asarray(cv2.addWeighted(light, 256, light, 0, -1, dtype=cv2.CV_8U))
 

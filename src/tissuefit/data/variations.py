@@ -1,0 +1,38 @@
+"""Patches as any slide may show them: stained and compressed otherwise, or beside glass."""
+
+import io
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from PIL import Image
+
+from tissuefit.common.types import Pixels
+from tissuefit.slides.stain import in_density
+
+#: Absorption of red, green and blue by haematoxylin, by eosin, and by what is neither.
+_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [-0.33, -0.08, 0.94]])
+#: Standard deviations: of each stain's strength, as a logarithm, and of its colour.
+_STRENGTH, _HUE = 0.2, 0.04
+_GLASS_SHARES, _GLASS_LEVELS, _JPEG = (0.1, 0.8), (225, 252), (70, 100)
+
+
+def variations(patches: Iterable[Pixels]) -> Iterator[Pixels]:
+    """One for each patch, of the two kinds in turn."""
+    rng = np.random.default_rng(0)
+    for index, patch in enumerate(patches):
+        yield (_beside_glass if index % 2 else _restained)(np.ascontiguousarray(patch), rng)
+
+
+def _restained(patch: Pixels, rng: np.random.Generator) -> Pixels:
+    new = rng.lognormal(0, _STRENGTH, (3, 1)) * rng.normal(_STAINS, _HUE)
+    stained = in_density(np.linalg.solve(_STAINS, new).T, patch)
+    Image.fromarray(stained).save(file := io.BytesIO(), "JPEG", quality=int(rng.integers(*_JPEG)))
+    return np.asarray(Image.open(file))
+
+
+def _beside_glass(patch: Pixels, rng: np.random.Generator) -> Pixels:
+    down, across = np.indices(patch.shape[:2])
+    depth = np.tensordot(rng.normal(size=2), [down, across], 1)
+    glass = rng.integers(*_GLASS_LEVELS) + rng.integers(3, size=patch.shape)
+    beyond = depth < np.quantile(depth, rng.uniform(*_GLASS_SHARES))
+    return np.where(beyond[..., None], glass, patch).astype(np.uint8)

@@ -1,0 +1,51 @@
+"""The regions of a map from which a label would teach the model most."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from tissuefit.common.types import Floats
+
+COUNT = 10
+#: In patches. A region of this side that is doubtful throughout is no mere border of two classes.
+SIDE = 2
+#: In patches: how far apart suggestions are.
+_APART = 4
+#: The worth that is left to a kind of doubt each time that it is suggested.
+_AGAIN = 0.6
+_LEAST_WORTH = 0.05
+
+
+class Suggestion(NamedTuple):
+    """A square of ``SIDE`` blocks."""
+
+    row: int
+    column: int
+    unfamiliar: bool
+    #: The two likeliest classes.
+    rivals: tuple[int, int]
+
+
+def suggest(probabilities: Floats, unfamiliar: Floats, count: int = COUNT) -> list[Suggestion]:
+    """The best first, spread over the slide and over the kinds of doubt.
+
+    Args:
+        probabilities: Of each patch-sized block (rows, columns, C), times its share of tissue.
+        unfamiliar: The share of each block that is unfamiliar tissue.
+    """
+    ranked = np.argsort(-probabilities, -1)[..., :2]
+    first, second = np.moveaxis(np.take_along_axis(probabilities, ranked, -1), -1, 0)
+    doubt = np.maximum(probabilities.sum(-1) - (first - second), unfamiliar).astype(np.float32)
+    square = np.ones((SIDE, SIDE), np.uint8)
+    worth = cv2.erode(doubt, square, anchor=(0, 0), borderValue=(0,))
+    kinds = np.where(unfamiliar > 0.5, -1, np.sort(ranked) @ [probabilities.shape[-1], 1])
+    found: list[Suggestion] = []
+    while len(found) < count and worth.max() > _LEAST_WORTH:
+        row, column = divmod(int(worth.argmax()), worth.shape[1])
+        best, next_best = ranked[row, column].tolist()
+        found.append(Suggestion(row, column, bool(kinds[row, column] < 0), (best, next_best)))
+        worth[kinds == kinds[row, column]] *= _AGAIN
+        top, left = max(row - _APART + 1, 0), max(column - _APART + 1, 0)
+        worth[top : row + _APART, left : column + _APART] = 0
+    return found
