@@ -8,6 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import tissuefit
+from tissuefit.data import layouts
+from tissuefit.data.patches import Item
+from tissuefit.features.store import stored_features
+
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 KATHER_MPP = 0.495
 
@@ -16,6 +21,27 @@ def read_rows(name):
     """The rows of one of the data sets' tables, with absolute paths."""
     with (DATA / f"{name}.csv").open(newline="") as file:
         return [{**row, "path": str(DATA / row["path"])} for row in csv.DictReader(file)]
+
+
+def breakhis_rows():
+    """The images at 100X. A group is a case without its letters."""
+    return [
+        {"path": str(path), "label": path.parent.name, "group": layouts.group_in_name(path)}
+        for path in sorted(DATA.glob("breakhis/*/*-100-*"))
+    ]
+
+
+def features_of(rows, **settings):
+    """Each row's features by path, through the feature cache."""
+    files = [Path(row["path"]) for row in rows]
+    extractor = tissuefit.PyramidFeatures(**settings).fit(files[:9]).extractor_
+    return encoded(extractor, [Item(file, 1) for file in files])
+
+
+def encoded(extractor, items):
+    keys = [repr(item).encode() for item in items]
+    found = stored_features(extractor, items, keys).features
+    return {str(item.source): vector for item, vector in zip(items, found, strict=True)}
 
 
 def write_rows(path, rows):
