@@ -9,6 +9,8 @@ from tissuefit.common.version import VERSION
 
 if TYPE_CHECKING:
     from tissuefit.api import Model, embed, fit, info, load
+    from tissuefit.common.cache import cache_info, clear_cache
+    from tissuefit.common.cores import limit_cores
     from tissuefit.demo import run_demo
     from tissuefit.features.transformer import PyramidFeatures
     from tissuefit.heads.estimators import PDBLClassifier, TunedRidgeClassifier
@@ -29,11 +31,14 @@ __all__ = [
     "TissuefitError",
     "Training",
     "TunedRidgeClassifier",
+    "cache_info",
+    "clear_cache",
     "compare",
     "download",
     "embed",
     "fit",
     "info",
+    "limit_cores",
     "load",
     "reproduce",
     "run_demo",
@@ -47,6 +52,8 @@ _MODULES = {
     **dict.fromkeys(("compare", "download", "reproduce"), "studies"),
     "Training": "training.settings",
     "run_demo": "demo",
+    **dict.fromkeys(("cache_info", "clear_cache"), "common.cache"),
+    "limit_cores": "common.cores",
 }
 
 

@@ -26,7 +26,7 @@ from tissuefit.evaluation.evaluate import Evaluation, evaluate
 from tissuefit.features.compiled import Compiled
 from tissuefit.features.extractor import Extractor
 from tissuefit.features.methods import METHODS, extractor_for
-from tissuefit.mapping.cohort import map_slides
+from tissuefit.mapping.cohort import Request, map_slides
 from tissuefit.mapping.mapper import map_slide
 from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.scopes import pair_regions
@@ -38,6 +38,7 @@ from tissuefit.model.plan import Plan
 from tissuefit.model.suspects import Suspect
 from tissuefit.model.updating import Change, update
 from tissuefit.runtime.devices import check_device
+from tissuefit.runtime.workers import Scheduler, workers_of
 from tissuefit.slides.annotations import files as drawn
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.scale import StatedScale, check_stated
@@ -179,27 +180,32 @@ class Model:
         keep_ink: bool = False,
         keep_unfamiliar: bool = False,
         ratios: str | Iterable[str] = (),
+        scheduler: Scheduler = None,
         overwrite: bool = False,
     ) -> dict[str, dict[str, Any]]:
         """Map slides, folders of them or a table of them into ``folder``, with the cohort's tables.
 
-        Returns each slide's summary, under the name of its folder. If any slide fails, the others
-        are finished and then ``SlidesFailedError`` is raised. Other arguments are as for ``map``.
+        Returns each slide's summary, under the name of its folder. Slides that are already mapped
+        there are not mapped again. If any slide fails, the others are finished and then
+        ``SlidesFailedError`` is raised. Other arguments are as for ``map``.
 
         Args:
             regions: A folder of annotation files or masks, named after their slides.
             ratios: For the tables, such as ``"TSR=Stroma/(Tumor+Stroma)"``.
+            scheduler: A Dask scheduler's address, or a ``Client``, whose workers map the slides.
         """
         scale = StatedScale(mpp, force_mpp)
-        return map_slides(
-            self._classifier,
-            as_list(slides),
-            Path(folder),
-            MapOptions(scale, vote, within, margin, probabilities, keep_ink, keep_unfamiliar),
-            None if regions is None else Path(regions),
-            [ratios] if isinstance(ratios, str) else ratios,
-            overwrite=overwrite,
-        )
+        options = MapOptions(scale, vote, within, margin, probabilities, keep_ink, keep_unfamiliar)
+        with workers_of(scheduler) as workers:
+            return map_slides(
+                Request(self._classifier, options),
+                as_list(slides),
+                Path(folder),
+                None if regions is None else Path(regions),
+                [ratios] if isinstance(ratios, str) else ratios,
+                workers,
+                overwrite=overwrite,
+            )
 
     def export(self, path: PathLike, *, to: str, overwrite: bool = False) -> None:
         """Write the folder that WSInfer loads (``to="wsinfer"``), or an ONNX file (``"onnx"``)."""
@@ -240,6 +246,7 @@ def fit(
     seed: int = 0,
     int8: bool = True,
     device: str = "auto",
+    scheduler: Scheduler = None,
     **selection: Unpack[SelectionOptions],
 ) -> Model:
     """Fit a classifier to labelled patches or annotated slides.
@@ -264,6 +271,7 @@ def fit(
         seed: For all that is random.
         int8: Whether to quantise the encoders that are known to lose nothing by it.
         device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"mps"``.
+        scheduler: A Dask scheduler's address, or a ``Client``, whose workers encode the images.
         selection: ``mpp``, the input's microns per pixel, and the rest of ``SelectionOptions``.
     """
     if fast and (method not in {"auto", "fast"} or (encoder, levels, stages) != (None,) * 3):
@@ -278,7 +286,8 @@ def fit(
     )
     if chosen.magnification is None:
         fitting.warn_of_pooling(labelled)
-    return Model(fitting.fit(labelled, plan, normalisation))
+    with workers_of(scheduler) as workers:
+        return Model(fitting.fit(labelled, plan, normalisation, workers))
 
 
 def load(path: PathLike, *, encoder: nn.Module | None = None, device: str = "auto") -> Model:
@@ -312,6 +321,7 @@ def embed(
     keep_ink: bool = False,
     int8: bool = True,
     device: str = "auto",
+    scheduler: Scheduler = None,
     overwrite: bool = False,
 ) -> dict[str, Path]:
     """Write the features of each slide's tissue patches to ``folder/<slide>.h5``.
@@ -324,15 +334,17 @@ def embed(
     check_patch_side(patch_size)
     size = int(patch_size), int(patch_size)
     network = METHODS["auto"].encoder if encoder is None else encoder
-    return embed_slides(
-        lambda: extractor_for(size, "auto", network, levels, stages, int8, device),
-        as_list(slides),
-        Path(folder),
-        Geometry(size, float(target_mpp)),
-        StatedScale(mpp, force_mpp),
-        keep_ink=keep_ink,
-        overwrite=overwrite,
-    )
+    with workers_of(scheduler) as workers:
+        return embed_slides(
+            lambda: extractor_for(size, "auto", network, levels, stages, int8, device),
+            as_list(slides),
+            Path(folder),
+            Geometry(size, float(target_mpp)),
+            StatedScale(mpp, force_mpp),
+            workers,
+            keep_ink=keep_ink,
+            overwrite=overwrite,
+        )
 
 
 def info(path: PathLike) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def test_a_40x_scan_has_tridents_attributes(embed, tmp_path):
             "level0_height": 224,
         }
     with pytest.raises(TissuefitError, match=r"a\.h5: already exists"):
-        embed(path)
+        embed(path, target_mpp=0.4)
 
 
 def test_a_blank_slide_fails_alone_and_damaged_patches_are_left_out(embed, tmp_path):

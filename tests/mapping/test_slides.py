@@ -72,7 +72,7 @@ def test_a_later_run_adds_to_the_table_and_does_not_map_earlier_results(model, s
 
 
 @pytest.mark.parametrize(
-    ("name", "vote", "cause"), [("two", None, "already exists"), ("new", 28, "mix")]
+    ("name", "vote", "cause"), [("two", 28, "already exists"), ("new", 28, "mix")]
 )
 def test_earlier_maps_are_neither_replaced_nor_mixed(model, slide, tmp_path, name, vote, cause):
     model.map_all(slide, tmp_path / "maps")

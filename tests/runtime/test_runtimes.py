@@ -6,7 +6,7 @@ import tissuefit
 from tests.helpers import OwnNet, python, tissue
 from tissuefit.features.extractor import Extractor
 from tissuefit.features.phantoms import phantoms
-from tissuefit.runtime import on_openvino
+from tissuefit.runtime import on_torch, program
 from tissuefit.runtime.on_torch import is_available
 
 DEVICES = [
@@ -48,8 +48,24 @@ def test_int8_features_stay_near_the_plain_ones(request, encoder):
 
 def test_a_precision_that_disagrees_with_pytorch_is_not_used(tiny_resnet, tmp_path, monkeypatch):
     monkeypatch.setenv("TISSUEFIT_CACHE", str(tmp_path))
-    monkeypatch.setattr(on_openvino, "TOLERANCE", 1e-4)
+    monkeypatch.setattr(program, "TOLERANCE", 1e-4)
     assert Extractor.create(tiny_resnet, [56], (56, 56), device="cpu").runner.name == "openvino-f32"
+
+
+@pytest.mark.parametrize(("tolerance", "name"), [(0.2, "torch-cpu-bf16"), (1e-6, "torch-cpu-f32")])
+def test_several_devices_in_half_precision_keep_order_and_values(
+    tiny_vit, monkeypatch, tolerance, name
+):
+    """The path of two GPUs, on the CPU."""
+    monkeypatch.setattr(program, "TOLERANCE", tolerance)
+    extractor = Extractor.create(tiny_vit, [56], (56, 56), device="torch-cpu")
+    patches, weights = phantoms(23, (56, 56)), np.ones((128, 2), np.float32)
+    graph = program.Program(extractor.build, True, lambda: patches[:4], None)
+    runner = on_torch.TorchRunner(graph, [torch.device("cpu")] * 2, [torch.bfloat16])
+    features, scores = map(np.array, zip(*runner.run(patches, weights), strict=True))
+    assert runner.name == name
+    np.testing.assert_allclose(features, run(extractor, patches), atol=0.05)
+    np.testing.assert_allclose(scores.mean((1, 2)), features @ weights, atol=1e-3)
 
 
 def test_a_graph_that_cannot_be_exported_runs_in_pytorch():

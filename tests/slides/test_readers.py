@@ -1,4 +1,5 @@
 import numpy as np
+import openslide
 import pytest
 import tifffile
 from PIL import Image
@@ -8,6 +9,7 @@ from benchmarks.datasets import DATA
 from benchmarks.mosaic import write_slide
 from tests.helpers import needs_data, save, tissue
 from tissuefit import TissuefitError
+from tissuefit.slides.formats.jpeg_tiles import JpegTiles
 from tissuefit.slides.pixels import to_rgb
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.view import View, overview
@@ -111,3 +113,15 @@ def test_slides_that_differ_only_in_the_middle_are_told_apart(tmp_path):
         with open_slide(save(tmp_path / "a.tif", pixels)) as slide:
             prints.add(slide.fingerprint())
     assert len(prints) == 2
+
+
+@needs_data
+def test_jpeg_tiles_are_openslides_pixels(picture, tmp_path):
+    for path in (
+        DATA / "slides/CMU-1-Small-Region.svs",
+        write_slide(tmp_path / "s.tif", picture, 1),
+    ):
+        reference = openslide.OpenSlide(path)
+        width, height = reference.dimensions
+        expected = reference.read_region((37, 301), 0, size := (width - 37, height - 301))
+        assert np.array_equal(JpegTiles(path).read(37, 301, size), np.asarray(expected)[..., :3])

@@ -53,6 +53,7 @@ def predict(
         bool, Option("--one-slide", help="The images share a slide: normalise its stain.")
     ] = False,
     device: options.Device = "auto",
+    cores: options.Cores = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Classify patches, into a table of probabilities."""
@@ -84,8 +85,15 @@ def info(
     print(json.dumps(facts, indent=2) if as_json else printing.facts(facts))
 
 
+def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -> None:
+    """Say where the cache is and how large, or clear it."""
+    if clear:
+        tissuefit.clear_cache()
+    printing.cache(tissuefit.cache_info())
+
+
 for command in (
     *(demo, fitting.fit, predict, studies.evaluate, slides.map_slides, fitting.update),
-    *(studies.compare, studies.reproduce, studies.download, slides.embed, export, info),
+    *(studies.compare, studies.reproduce, studies.download, slides.embed, export, info, cache),
 ):
     app.command(command.__name__.removesuffix("_slides"))(command)

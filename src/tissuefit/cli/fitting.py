@@ -41,6 +41,8 @@ def fit(
     bundle: options.Bundle = False,
     summary: options.Summary = True,
     device: options.Device = "auto",
+    cores: options.Cores = None,
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a classifier to labelled patches or annotated slides."""
@@ -61,6 +63,7 @@ def fit(
         seed=seed,
         int8=int8,
         device=device,
+        scheduler=scheduler,
         **options.selection(mpp, force_mpp, merge, ignore, max_per_class, magnification, binary),
     )
     model.save(output, bundle=bundle, summary=summary, overwrite=overwrite)
@@ -94,6 +97,7 @@ def update(
     bundle: options.Bundle = False,
     summary: options.Summary = True,
     device: options.Device = "auto",
+    cores: options.Cores = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Add a new lab or class to a model, without the old images."""

@@ -28,6 +28,19 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .tfit file.")]
 OutputFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results of the same name.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or mps.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+]
+
+
+def _limit_cores(count: int | None) -> None:
+    if count is not None:
+        tissuefit.limit_cores(count)
+
+
+Cores = Annotated[
+    int | None, Option(metavar="N", callback=_limit_cores, help="Use no more than N cores.")
+]
 
 Mpp = Annotated[float | None, Option(metavar="MPP", help="Microns per pixel of the input.")]
 ForceMpp = Annotated[

@@ -89,6 +89,11 @@ def embedded(output: Path, files: dict[str, Path]) -> None:
     print("Wrote", *(files.values() if len(files) == 1 else [f"{len(files)} files in {output}"]))
 
 
+def cache(facts: Facts) -> None:
+    size, limit = facts["bytes"] / 1e9, facts["limit_bytes"] / 1e9
+    print(f"{facts['folder']}: {size:.2f} of {limit:g} GB, in {_count(facts['entries'], 'file')}")
+
+
 def demo(output: Path, summaries: dict[str, Facts]) -> None:
     print("Fitted on a few model-labelled regions of scikit-image's colon section, and mapped it.")
     mapped(output / "maps", summaries)

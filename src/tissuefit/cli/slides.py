@@ -1,5 +1,6 @@
 """The commands that work through slides."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,6 +46,8 @@ def map_slides(
         Option(metavar="STRIDE", help="Vote among overlapping windows, as the paper does at 104."),
     ] = None,
     device: options.Device = "auto",
+    cores: options.Cores = None,
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Map the tissue of whole slides, and measure its areas."""
@@ -62,6 +65,7 @@ def map_slides(
             keep_ink=keep_ink,
             keep_unfamiliar=keep_unfamiliar,
             ratios=ratio or (),
+            scheduler=scheduler,
             overwrite=overwrite,
         )
 
@@ -78,6 +82,8 @@ def embed(
     keep_ink: options.KeepInk = False,
     int8: options.Int8 = True,
     device: options.Device = "auto",
+    cores: options.Cores = None,
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write slides' patch features for CLAM and TRIDENT."""
@@ -94,6 +100,7 @@ def embed(
             keep_ink=keep_ink,
             int8=int8,
             device=device,
+            scheduler=scheduler,
             overwrite=overwrite,
         )
 
@@ -108,6 +115,9 @@ def _reporting(
         yield finished
     except tissuefit.SlidesFailedError as error:
         finished |= error.finished
+        raise
+    except KeyboardInterrupt:
+        print("Stopped. Finished slides are kept: run the same command to go on.", file=sys.stderr)
         raise
     finally:
         if finished:

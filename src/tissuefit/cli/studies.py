@@ -21,6 +21,7 @@ def evaluate(
     magnification: options.Magnification = None,
     binary: options.Binary = False,
     device: options.Device = "auto",
+    cores: options.Cores = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Score a model on labelled data, with a report."""
@@ -78,6 +79,7 @@ def compare(
     seed: options.Seed = 0,
     int8: options.Int8 = True,
     device: options.Device = "auto",
+    cores: options.Cores = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Rank methods on your data, with unseen patients in each fold."""
@@ -137,6 +139,7 @@ def reproduce(
     slide: Annotated[Path | None, Option(metavar="FILE", help="The slide for the figure.")] = None,
     mpp: options.Mpp = None,
     device: options.Device = "auto",
+    cores: options.Cores = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Run a paper's tables, beside its published figures."""

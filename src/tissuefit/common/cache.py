@@ -3,36 +3,83 @@
 import hashlib
 import os
 import re
+import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
-from tissuefit.common.errors import TissuefitError
-from tissuefit.common.outputs import staged_file
+from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.outputs import SCRATCH, staged_file
 
-MAX_BYTES = 20 << 30
-_ENTRY = re.compile(r"[0-9a-f]{32}\.(.*\.)?(blob|safetensors|sqlite|tfit|cell\.json)$")
+_GIGABYTES = 20
+_ENTRY = re.compile(r"[0-9a-f]{32}\.(.*\.)?(blob|cells|safetensors|sqlite|tfit|cell\.json)$")
+#: A scratch folder of this age was left by a process that was killed.
+_ABANDONED_SECONDS = 24 * 3600
+
+
+def folder() -> Path:
+    chosen = os.environ.get("TISSUEFIT_CACHE") or platformdirs.user_cache_dir("tissuefit", False)
+    return Path(chosen).expanduser()
+
+
+def limit() -> int:
+    text = os.environ.get("TISSUEFIT_CACHE_GB") or _GIGABYTES
+    remedy = "Give a number of gigabytes, or unset it."
+    with explained(f"TISSUEFIT_CACHE_GB={text} is no size", remedy, ValueError, OverflowError):
+        return max(int(float(text) * 1e9), 0)
 
 
 def entry(suffix: str, *identity: object) -> Path:
-    """Where the thing with this identity is kept."""
-    folder = os.environ.get("TISSUEFIT_CACHE") or platformdirs.user_cache_dir("tissuefit", False)
-    return Path(folder) / (hashlib.sha256(repr(identity).encode()).hexdigest()[:32] + suffix)
+    """Where the thing with this identity is kept. Asking counts as using it."""
+    path = folder() / (hashlib.sha256(repr(identity).encode()).hexdigest()[:32] + suffix)
+    with suppress(OSError):
+        os.utime(path)
+    return path
 
 
 def store(path: Path, content: bytes) -> None:
     with suppress(TissuefitError), staged_file(path, overwrite=True) as scratch:
         scratch.write_bytes(content)
-    _make_room(path.parent)
+    make_room()
 
 
-def _make_room(folder: Path) -> None:
-    """Past the limit, the entries that were used longest ago go. Nothing else is touched."""
-    with suppress(OSError):
-        entries = {file: file.stat() for file in folder.iterdir() if _ENTRY.match(file.name)}
-        held = 0
-        for file in sorted(entries, key=lambda f: -max(entries[f].st_atime, entries[f].st_mtime)):
-            held += entries[file].st_size
-            if held > MAX_BYTES:
+def make_room() -> None:
+    """Past the limit, the entries that were used longest ago go."""
+    _keep(limit())
+
+
+def cache_info() -> dict[str, Any]:
+    """The cache's ``folder``, its ``entries``, their ``bytes`` and its ``limit_bytes``."""
+    sizes = [status.st_size for status in _entries().values()]
+    facts = str(folder()), len(sizes), sum(sizes), limit()
+    return dict(zip(("folder", "entries", "bytes", "limit_bytes"), facts, strict=True))
+
+
+def clear_cache() -> None:
+    """Remove all that tissuefit put in the cache's folder, and nothing else."""
+    _keep(-1)
+
+
+def _entries() -> dict[Path, os.stat_result]:
+    found = {}
+    for file in folder().glob("*.*"):
+        if _ENTRY.match(file.name):
+            with suppress(OSError):  # Another run may have just removed it.
+                found[file] = file.stat()
+    return found
+
+
+def _keep(most: int) -> None:
+    held = 0
+    for file, status in sorted(_entries().items(), key=lambda item: -item[1].st_mtime):
+        held += status.st_size
+        if held > most:
+            with suppress(OSError):
                 file.unlink()
+    for scratch in folder().glob(f"{SCRATCH}*"):
+        with suppress(OSError):
+            if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(scratch)

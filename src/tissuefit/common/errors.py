@@ -13,6 +13,10 @@ class WeightsError(TissuefitError):
     """An encoder's weights could not be fetched."""
 
 
+class OutputError(TissuefitError):
+    """A result could not be written, as when the disk is full."""
+
+
 class SplitError(TissuefitError):
     """There are too few images or groups to both train and test."""
 

@@ -7,11 +7,13 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.errors import OutputError, TissuefitError, explained
 
+#: How the names of our scratch folders start. Those of slides are cleared by the next run.
+SCRATCH, SLIDE_SCRATCH = ".tissuefit-", ".tissuefit-slide-"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|[-+]")
 
@@ -37,27 +39,73 @@ def check_writable(path: Path, *, overwrite: bool) -> None:
         probe.unlink()
 
 
+def writing(path: Path) -> AbstractContextManager[None]:
+    remedy = "Free some space or go elsewhere."
+    return explained(f"{path}: cannot be written", remedy, OSError, as_a=OutputError)
+
+
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
+def made(folder: Path) -> Iterator[Path]:
+    """Make a folder, and remove again whatever of it is new and is left empty."""
+    created: list[Path] = []
+    try:
+        with writing(folder):
+            folder = destination(folder)
+            created = [path for path in (folder, *folder.parents) if not path.exists()]
+            folder.mkdir(parents=True, exist_ok=True)
+        yield folder
+    finally:
+        with suppress(OSError):
+            for path in created:
+                path.rmdir()
+
+
+@contextmanager
+def staged(folder: Path, prefix: str = SCRATCH) -> Iterator[Path]:
     """Yield a scratch folder whose files move into ``folder`` if the block succeeds.
 
     Each file appears whole, and other files in ``folder`` are left alone. After a failure
     nothing new remains, not even ``folder``.
     """
-    with explained(f"{folder}: cannot be written", "Free some space or go elsewhere.", OSError):
-        folder = destination(folder)
-        created = [path for path in (folder, *folder.parents) if not path.exists()]
-        scratch = _unused_name(folder)
+    with _scratch(folder, prefix) as scratch:
+        yield scratch
+        for file in _flushed(scratch):
+            os.replace(file, scratch.parent / file.name)
+
+
+@contextmanager
+def staged_set(folder: Path, seal: str) -> Iterator[Path]:
+    """As ``staged``, for files that belong together. The ``seal`` is there only if all are."""
+    folder = destination(folder)
+    with _scratch(folder.parent, SLIDE_SCRATCH) as scratch:
+        yield scratch
+        files = _flushed(scratch)
+        if not folder.exists():
+            scratch.rename(folder)
+            return
+        (folder / seal).unlink(missing_ok=True)
+        for file in sorted(files, key=lambda file: file.name == seal):
+            os.replace(file, folder / file.name)
+
+
+@contextmanager
+def _scratch(folder: Path, prefix: str) -> Iterator[Path]:
+    with made(folder) as place, writing(folder):
+        scratch = _unused_name(place, prefix)
         try:
             scratch.mkdir(parents=True)
             yield scratch
-            for file in sorted(scratch.iterdir()):
-                os.replace(file, folder / file.name)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-            with suppress(OSError):  # Only empty folders go.
-                for path in created:
-                    path.rmdir()
+
+
+def _flushed(folder: Path) -> list[Path]:
+    """Its files, once they would outlast a power cut."""
+    files = sorted(folder.iterdir())
+    for file in filter(Path.is_file, files):
+        with file.open("r+b") as opened:
+            os.fsync(opened.fileno())
+    return files
 
 
 @contextmanager
@@ -101,5 +149,5 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if runs else cell
 
 
-def _unused_name(folder: Path) -> Path:
-    return folder / f".tissuefit-{secrets.token_hex(4)}"
+def _unused_name(folder: Path, prefix: str = SCRATCH) -> Path:
+    return folder / f"{prefix}{secrets.token_hex(4)}"

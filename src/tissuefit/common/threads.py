@@ -1,22 +1,27 @@
 """Decoding ahead of the consumer, in bounded memory."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from tissuefit.common.cores import cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MAX_THREADS = 16
+#: Enough to feed a GPU. Beyond it, Python's own share of the work is the limit.
+_MAX_THREADS = 32
 
 
 def prefetch(
     work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
     """``map(work, items)`` in order, with threads working a few items ahead."""
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    threads = min(cores(), _MAX_THREADS)
+    if threads == 1:
+        yield from map(work, items)
+        return
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

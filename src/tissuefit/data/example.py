@@ -1,5 +1,6 @@
 """Images, from wherever they come, and their labels."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -43,6 +44,13 @@ def file_of(source: Source) -> Path | None:
     if isinstance(source, SlidePatch):
         return source.scan.path
     return source if isinstance(source, Path) else None
+
+
+def moved(source: Source, place: Callable[[Path], Path]) -> Source:
+    """The same image, with its file's path changed."""
+    if isinstance(source, SlidePatch):
+        return source._replace(scan=source.scan._replace(path=place(source.scan.path)))
+    return place(source) if isinstance(source, Path) else source
 
 
 def name_of(source: Source) -> str:

@@ -1,6 +1,7 @@
 """Running several methods on the same folds."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -78,7 +79,7 @@ def plans_for(
     """Each method with each encoder and classifier. ``base`` has what they share."""
     if encoders and not methods:  # One protocol, so that only the encoder differs.
         device = best_device() if base.device == "auto" else base.device
-        device = "cpu-f32" if device == "cpu" else device
+        device += "-f32" * bool(re.fullmatch(r"cpu|cuda[:,\d]*", device))
         base, methods = (
             replace(base, levels=base.levels or (224,), int8=False, device=device),
             ["auto"],

@@ -4,14 +4,19 @@ import math
 import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 
+from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Pixels
-from tissuefit.data.example import name_of
+from tissuefit.data.example import moved, name_of
 from tissuefit.data.patches import Item, cuts
 from tissuefit.features.methods import AnyExtractor
+from tissuefit.runtime.workers import HERE, Workers
+
+_JOB_IMAGES = 256
 
 
 def encode(extractor: AnyExtractor, items: Sequence[Item]) -> Iterator[tuple[Floats, bytes | None]]:
@@ -44,14 +49,30 @@ def encode(extractor: AnyExtractor, items: Sequence[Item]) -> Iterator[tuple[Flo
 
 
 def feature_matrix(
-    extractor: AnyExtractor, items: Sequence[Item]
+    extractor: AnyExtractor, items: Sequence[Item], workers: Workers = HERE
 ) -> tuple[Floats, list[bytes | None]]:
     """Float32 features (images, D), filled in place, and each image's hash."""
     matrix = np.empty((0, 0), np.float32)
-    digests = []
-    for row, (vector, digest) in enumerate(encode(extractor, items)):
-        if row == 0:
+    digests: list[bytes | None] = [None] * len(items)
+    rows = _remote(extractor, items, workers) if workers.is_remote else None
+    for row, (vector, digests[row]) in rows or enumerate(encode(extractor, items)):
+        if not matrix.size:
             matrix = np.empty((len(items), len(vector)), np.float32)
         matrix[row] = vector
-        digests.append(digest)
     return matrix, digests
+
+
+def _remote(
+    extractor: AnyExtractor, items: Sequence[Item], workers: Workers
+) -> Iterator[tuple[int, tuple[Floats, bytes | None]]]:
+    placed = [item._replace(source=moved(item.source, workers.place)) for item in items]
+    jobs = [placed[start : start + _JOB_IMAGES] for start in range(0, len(items), _JOB_IMAGES)]
+    with (
+        closing(workers.each(feature_matrix, extractor, jobs)) as outcomes,
+        progress("Encoding images", len(items)) as advance,
+    ):
+        for index, outcome in outcomes:
+            if isinstance(outcome, TissuefitError):
+                raise outcome
+            yield from enumerate(zip(*outcome, strict=True), index * _JOB_IMAGES)
+            advance(len(jobs[index]))

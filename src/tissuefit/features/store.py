@@ -51,6 +51,7 @@ def stored_features(
                 records = ((keys[row], features[row].tobytes(), seconds[row]) for row in rows)
                 store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", records)
         next(vectors, None)  # Lets it finish, and say what it noticed.
+    cache.make_room()
     return Stored(features, float(seconds.mean()))
 
 

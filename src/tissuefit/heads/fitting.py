@@ -12,6 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from tissuefit.common.cores import cores, hold_libraries
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Ints
@@ -40,6 +41,7 @@ def fit_head(
 
     For a fold, ``whole`` is the number of samples that the head it stands for has.
     """
+    hold_libraries()
     if isinstance(choice, choices.Ridge):
         return TunedRidgeClassifier(choice.alpha).fit(features, labels).head_.as_float32()
     if isinstance(choice, choices.PDBL):
@@ -98,7 +100,8 @@ def _nonlinear(
 ) -> tuple[Kind, dict[str, Any]]:
     match choice:
         case choices.RF(trees=trees, depth=depth):
-            forest = RandomForestClassifier(trees, max_depth=depth, random_state=seed, n_jobs=-1)
+            options = {"max_depth": depth, "random_state": seed, "n_jobs": cores()}
+            forest = RandomForestClassifier(trees, **options)
             return "forest", _trees(forest.fit(features, labels).estimators_)
         case choices.CART(depth=depth):
             tree = DecisionTreeClassifier(max_depth=depth, random_state=seed)

@@ -1,14 +1,19 @@
 """Working through many slides, so that one bad slide does not stop the rest."""
 
+import logging
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tissuefit.common.errors import SlidesFailedError, TissuefitError
+from tissuefit.common.threads import prefetch
 from tissuefit.data.slide_list import Listed
+from tissuefit.runtime.workers import Job, Result, Shared, Workers
 from tissuefit.slides.view import View
+
+_log = logging.getLogger(__name__)
 
 
 class Checked(NamedTuple):
@@ -23,14 +28,18 @@ def check_slides(
     slides: Iterable[Listed], open_view: Callable[[Path], AbstractContextManager[View]]
 ) -> list[Checked]:
     """Open each slide, so that its faults are known in seconds. A DICOM series counts once."""
-    distinct: dict[object, Checked] = {}
-    for slide in slides:
+
+    def check(slide: Listed) -> tuple[object, Checked]:
         try:
             with open_view(slide.path) as view:
                 checked = Checked(slide, view.slide.fingerprint(), None)
-                distinct.setdefault(view.slide.series or slide.path, checked)
+                return view.slide.series or slide.path, checked
         except TissuefitError as error:
-            distinct[slide.path] = Checked(slide, None, str(error))
+            return slide.path, Checked(slide, None, str(error))
+
+    distinct: dict[object, Checked] = {}
+    for key, checked in prefetch(check, slides):
+        distinct.setdefault(key, checked)
     errors = [checked.error for checked in distinct.values() if checked.error]
     if len(errors) == len(distinct):
         raise_failures(errors, {})
@@ -39,6 +48,18 @@ def check_slides(
             f"Going on without {len(errors)} of {len(distinct)} slides. {errors[0]}", stacklevel=2
         )
     return list(distinct.values())
+
+
+def finish_each(
+    workers: Workers, work: Callable[[Shared, Job], Result], shared: Shared, jobs: Mapping[str, Job]
+) -> Generator[tuple[str, Result | TissuefitError], None, None]:
+    """Each slide's name and outcome, as it ends. A log shows how far the run has come."""
+    names = list(jobs)
+    with closing(workers.each(work, shared, list(jobs.values()))) as outcomes:
+        for count, (index, outcome) in enumerate(outcomes, 1):
+            yield names[index], outcome
+            if len(names) > 1 and not isinstance(outcome, TissuefitError):
+                _log.info("%d of %d: %s", count, len(names), names[index])
 
 
 def raise_failures(errors: Sequence[str], finished: dict[str, Any]) -> None:

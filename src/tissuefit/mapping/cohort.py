@@ -1,36 +1,57 @@
-"""Mapping several slides into one folder."""
+"""Mapping several slides into one folder, going on from whatever is already there."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tissuefit.common.errors import TissuefitError
+from tissuefit.common import claims
+from tissuefit.common.errors import OutputError, TissuefitError
 from tissuefit.common.outputs import destination
 from tissuefit.common.types import PathLike
-from tissuefit.data.slide_list import list_slides
+from tissuefit.data.slide_list import Listed, list_slides
 from tissuefit.mapping import results_folder
-from tissuefit.mapping.batch import check_slides, raise_failures
-from tissuefit.mapping.mapper import map_slide, open_view
+from tissuefit.mapping.batch import Checked, check_slides, finish_each, raise_failures
+from tissuefit.mapping.mapper import map_slide, open_view, stamp_of
 from tissuefit.mapping.options import MapOptions
-from tissuefit.mapping.ratios import parse_ratio
+from tissuefit.mapping.ratios import Ratio, parse_ratio
+from tissuefit.mapping.results_folder import ResultsFolder
 from tissuefit.mapping.scopes import pair_regions
-from tissuefit.mapping.tables import Summary
-from tissuefit.mapping.tissue_map import check_map_folder
+from tissuefit.mapping.tables import UNFINISHED, Summary
+from tissuefit.mapping.tissue_map import check_map_folder, is_whole
 from tissuefit.model.classifier import Classifier
+from tissuefit.runtime.workers import Workers
+
+_log = logging.getLogger(__name__)
+
+
+class Request(NamedTuple):
+    """What all the slides of a run share."""
+
+    classifier: Classifier
+    options: MapOptions
+
+
+class _Job(NamedTuple):
+    slide: Path
+    regions: tuple[Path, ...] | None
+    folder: Path
 
 
 def map_slides(
-    classifier: Classifier,
+    request: Request,
     sources: Sequence[PathLike],
     folder: Path,
-    options: MapOptions,
     regions: Path | None,
     ratios: Iterable[str],
+    workers: Workers,
     *,
     overwrite: bool,
 ) -> dict[str, Summary]:
     """Check every slide and output, then map each. Returns the summaries by folder name."""
+    classifier, options = request
     options.check(classifier)
     parsed = [parse_ratio(text, classifier.classes) for text in ratios]
     _check_not_replaced(sources, folder)
@@ -40,40 +61,87 @@ def map_slides(
     slides = check_slides(
         listed, lambda path: open_view(path, classifier.geometry, options.scale, options.vote)
     )
-
-    results = results_folder.ResultsFolder(folder)
-    results.retire(listed)
-    names = results.name(slides)
-    for name in names.values():
-        check_map_folder(folder / name, overwrite=overwrite)
-    results.check_tables(overwrite=overwrite)
-    _check_alike(
-        folder, results.others(names.values()), classifier, options.record(regions=has_regions)
-    )
-
-    classifier.runner()  # What would stop every slide stops the run here.
-    summaries: dict[str, Summary] = {}
-    errors = []
-    try:
-        for slide, _, error in sorted(slides, key=lambda checked: not checked.error):
-            name = names[slide.path]
-            try:
-                result = (
-                    None if error else map_slide(classifier, slide.path, options, slide.regions)
-                )
-            except TissuefitError as failure:
-                result, error = None, str(failure)
-            if result:
-                result.save(folder / name, overwrite=overwrite)
-                summaries[name] = result.summary()
-            errors += [error] if error else []
-            trained = bool(slide.patient) and classifier.trained_on.has_group(slide.patient or "")
-            results.note(name, slide, summaries.get(name), error, trained)
-    finally:
-        if summaries:  # Even after an interruption, the tables agree with the folders.
-            results.write_tables(classifier.describe(), parsed)
+    with claims.claimed(folder):
+        results = ResultsFolder(folder)
+        results.retire(listed)
+        names = results.name(slides)
+        named = {names[checked.slide.path]: checked for checked in slides}
+        finished = _finished(request, named, results, overwrite)
+        results.check_tables(overwrite=overwrite)
+        _check_alike(folder, results.others(named), classifier, options.record(regions=has_regions))
+        with claims.replacing(folder, overwrite):
+            errors = _map_rest(request, named, finished, results, parsed, workers)
+    summaries = {name: finished[name] for name in named if name in finished}
     raise_failures(errors, summaries)
     return summaries
+
+
+def _finished(
+    request: Request, slides: Mapping[str, Checked], results: ResultsFolder, overwrite: bool
+) -> dict[str, Summary]:
+    """The maps that need not be made again. Refuses if another would be lost."""
+    finished, resumes = {}, not overwrite or claims.was_cut_short(results.path)
+    for name, (slide, fingerprint, _) in slides.items():
+        old, folder = results.summaries.get(name, {}), results.path / name
+        stamp = stamp_of(*request, slide.path, fingerprint, slide.regions) if fingerprint else None
+        if resumes and stamp and stamp.is_of(old) and is_whole(folder, old):
+            finished[name] = old
+        else:
+            check_map_folder(folder, overwrite=overwrite or bool(stamp and stamp.is_like(old)))
+    if finished:
+        _log.info("Already mapped: %d of %d slides", len(finished), len(slides))
+    return finished
+
+
+def _map_rest(
+    request: Request,
+    slides: Mapping[str, Checked],
+    finished: dict[str, Summary],
+    results: ResultsFolder,
+    ratios: list[Ratio],
+    workers: Workers,
+) -> list[str]:
+    """Adds to ``finished``, and returns the errors."""
+    classifier = request.classifier
+
+    def note(name: str, error: str | None) -> None:
+        slide = slides[name].slide
+        trained = bool(slide.patient) and classifier.trained_on.has_group(slide.patient or "")
+        results.note(name, slide, finished.get(name), error, trained)
+
+    def job(name: str, slide: Listed) -> _Job:
+        regions = slide.regions and tuple(map(workers.place, slide.regions))
+        return _Job(workers.place(slide.path), regions, workers.place(results.path / name))
+
+    for name, checked in slides.items():
+        note(name, None if name in finished else checked.error or UNFINISHED)
+    errors = [checked.error for checked in slides.values() if checked.error]
+    jobs = {n: job(n, c.slide) for n, c in slides.items() if not (c.error or n in finished)}
+    if jobs and not workers.is_remote:
+        classifier.runner()  # What would stop every slide stops the run here.
+    shared = request._replace(classifier=classifier.for_workers())
+    try:
+        with closing(finish_each(workers, _map_one, shared, jobs)) as outcomes:
+            for name, outcome in outcomes:
+                if isinstance(outcome, TissuefitError):
+                    errors.append(str(outcome))
+                else:
+                    finished[name] = outcome
+                note(name, None if name in finished else errors[-1])
+    except BaseException:
+        if finished:
+            with suppress(OutputError):  # Even now, the tables agree with the folders.
+                results.write_tables(classifier.describe(), ratios)
+        raise
+    if finished:
+        results.write_tables(classifier.describe(), ratios)
+    return errors
+
+
+def _map_one(request: Request, job: _Job) -> Summary:
+    result = map_slide(request.classifier, job.slide, request.options, job.regions)
+    result.save(job.folder, overwrite=True)
+    return result.summary()
 
 
 def _check_not_replaced(sources: Iterable[PathLike], folder: Path) -> None:

@@ -1,27 +1,32 @@
 """The features of every patch of a slide, in the HDF5 layout that CLAM and TRIDENT read."""
 
+import logging
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
+from tissuefit.common import claims
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.outputs import check_writable, destination, staged_file
+from tissuefit.common.outputs import SLIDE_SCRATCH, check_writable, destination, staged
 from tissuefit.common.progress import progress
 from tissuefit.common.types import PathLike
 from tissuefit.common.version import VERSION
 from tissuefit.data.labelled import Geometry
 from tissuefit.data.slide_list import list_slides
 from tissuefit.features.methods import AnyExtractor
-from tissuefit.mapping.batch import check_slides, raise_failures
+from tissuefit.mapping.batch import check_slides, finish_each, raise_failures
 from tissuefit.mapping.lattice import lay_windows
 from tissuefit.mapping.mapper import open_view
-from tissuefit.mapping.naming import Identity, name_slides
+from tissuefit.mapping.naming import name_slides
+from tissuefit.mapping.stamps import Stamp
 from tissuefit.mapping.windows import read_windows
+from tissuefit.runtime.workers import Workers
 from tissuefit.slides.ink import INK_COLOURS
 from tissuefit.slides.scale import StatedScale
 from tissuefit.slides.survey import survey
@@ -30,6 +35,19 @@ from tissuefit.slides.view import View
 #: By convention, 1 micron per pixel is 10x.
 _MAGNIFICATION_AT_ONE_MPP = 10
 _CHUNK_ROWS = 64
+_log = logging.getLogger(__name__)
+
+
+class Request(NamedTuple):
+    """What all the slides of a run share."""
+
+    extractor: AnyExtractor
+    geometry: Geometry
+    scale: StatedScale
+    keep_ink: bool
+
+    def stamp(self, slide: Path, fingerprint: str) -> Stamp:
+        return Stamp.of(slide, self.extractor.identity, self[1:], fingerprint)
 
 
 def embed_slides(
@@ -38,32 +56,53 @@ def embed_slides(
     folder: Path,
     geometry: Geometry,
     scale: StatedScale,
+    workers: Workers,
     *,
     keep_ink: bool,
     overwrite: bool,
 ) -> dict[str, Path]:
-    """Write ``folder/<slide>.h5`` for each slide. Returns the files by slide name."""
+    """Write ``folder/<slide>.h5`` for each slide that lacks it. Returns the files by slide name."""
     slides = check_slides(list_slides(sources), lambda path: open_view(path, geometry, scale))
-    names = name_slides({c.slide.path: c.fingerprint for c in slides}, _earlier(folder))
-    for name in names.values():
-        check_writable(folder / f"{name}.h5", overwrite=overwrite)
-    extractor = make_extractor()
-    extractor.runner  # noqa: B018  (What would stop every slide stops the run here.)
-    written, errors = {}, [checked.error for checked in slides if checked.error]
-    for path in (checked.slide.path for checked in slides if not checked.error):
-        file = folder / f"{names[path]}.h5"
-        try:
-            with (
-                open_view(path, geometry, scale) as view,
-                staged_file(file, overwrite=overwrite) as scratch,
-                h5py.File(scratch, "w") as store,
-            ):
-                _embed(extractor, view, store, names[path], keep_ink)
-            written[names[path]] = file
-        except TissuefitError as error:
-            errors.append(str(error))
-    raise_failures(errors, written)
-    return written
+    request = Request(make_extractor(), geometry, scale, keep_ink)
+    errors = [checked.error for checked in slides if checked.error]
+    with claims.claimed(folder):
+        earlier = _earlier(folder)
+        identities = {name: (old["slide"], old["slide_id"]) for name, old in earlier.items()}
+        names = name_slides({c.slide.path: c.fingerprint for c in slides}, identities)
+        files, jobs, resumes = {}, {}, not overwrite or claims.was_cut_short(folder)
+        for path, fingerprint in ((c.slide.path, c.fingerprint) for c in slides if c.fingerprint):
+            name, stamp = names[path], request.stamp(path, fingerprint)
+            files[name], old = folder / f"{name}.h5", earlier.get(name, {})
+            if not (resumes and stamp.is_of(old)):
+                check_writable(files[name], overwrite=overwrite or stamp.is_like(old))
+                jobs[name] = workers.place(path), workers.place(files[name])
+        if len(jobs) < len(files):
+            _log.info("Already embedded: %d of %d slides", len(files) - len(jobs), len(slides))
+        if jobs and not workers.is_remote:
+            request.extractor.runner  # noqa: B018  (What would stop every slide stops the run here.)
+        with (
+            claims.replacing(folder, overwrite),
+            closing(finish_each(workers, _embed_one, request, jobs)) as outcomes,
+        ):
+            for name, error in outcomes:
+                if error:
+                    errors.append(str(error))
+                    del files[name]
+    raise_failures(errors, files)
+    return files
+
+
+def _embed_one(request: Request, job: tuple[Path, Path]) -> None:
+    slide, file = job
+    with (
+        open_view(slide, request.geometry, request.scale) as view,
+        staged(file.parent, SLIDE_SCRATCH) as scratch,
+        # Through Python's own file, a full disk is an OSError, and leaves HDF5 able to close.
+        (scratch / file.name).open("w+b") as opened,
+        h5py.File(opened, "w") as store,
+    ):
+        store.attrs.update(request.stamp(slide, view.slide.fingerprint())._asdict())
+        _embed(request.extractor, view, store, file.stem, request.keep_ink)
 
 
 def _embed(
@@ -129,11 +168,12 @@ def _embed(
     )
 
 
-def _earlier(folder: Path) -> dict[str, Identity]:
+def _earlier(folder: Path) -> dict[str, dict[str, Any]]:
     earlier = {}
     for file in sorted(destination(folder).glob("*.h5")):
-        with suppress(OSError, KeyError), h5py.File(file) as store:
-            earlier[file.stem] = store.attrs["slide"], store.attrs["slide_id"]
+        with suppress(OSError), h5py.File(file) as store:
+            if "slide_id" in store.attrs:
+                earlier[file.stem] = dict(store.attrs)
     return earlier
 
 

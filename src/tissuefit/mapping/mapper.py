@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from tissuefit.mapping import scopes, windows
 from tissuefit.mapping.lattice import lay_windows
 from tissuefit.mapping.masks import Layout, paint_mask
 from tissuefit.mapping.options import MapOptions
+from tissuefit.mapping.stamps import Stamp
 from tissuefit.mapping.tissue_map import TissueMap
 from tissuefit.model.classifier import Classifier
 from tissuefit.slides.annotations.shapes import Area
@@ -22,6 +24,7 @@ from tissuefit.slides.ink import INK_COLOURS
 from tissuefit.slides.readers import open_slide, stem_of
 from tissuefit.slides.scale import StatedScale
 from tissuefit.slides.slide import Box, Slide
+from tissuefit.slides.slide import fingerprint as sampled
 from tissuefit.slides.stain import recolouring
 from tissuefit.slides.survey import measure_stain, survey
 from tissuefit.slides.view import View, check_fills_patch
@@ -46,13 +49,31 @@ def open_view(
         yield view
 
 
+def stamp_of(
+    classifier: Classifier,
+    options: MapOptions,
+    path: Path,
+    fingerprint: str,
+    region_files: Sequence[Path] | None,
+) -> Stamp:
+    regions = None if region_files is None else [f.is_file() and sampled(f) for f in region_files]
+    model = (
+        classifier.id,
+        classifier.head.sharpness,
+        classifier.colours,
+        bool(classifier.familiarity),
+    )
+    return Stamp.of(path, model, asdict(options), fingerprint, regions)
+
+
 def map_slide(
     classifier: Classifier, path: PathLike, options: MapOptions, region_files: Sequence[Path] | None
 ) -> TissueMap:
     """``region_files`` is None to map it all. If it is empty, the slide's regions are missing."""
     patch, colours = classifier.geometry.patch_size, classifier.colours
     with open_view(path, classifier.geometry, options.scale, options.vote) as view:
-        slide = view.slide
+        slide, fingerprint, seen = view.slide, view.slide.fingerprint(), classifier.trained_on
+        stamp = stamp_of(classifier, options, slide.path, fingerprint, region_files)
         regions = None if region_files is None else scopes.read_regions(region_files, slide)
         not_ink = INK_COLOURS if options.keep_ink else colours.not_ink
         tissue, detail, ink, picture = survey(view, patch, not_ink)
@@ -66,7 +87,6 @@ def map_slide(
         with closing(rows):
             layout = Layout(tissue, detail, x, y, wanted)
             painted = paint_mask(rows, classifier.head, len(classifier.classes), layout, options)
-        fingerprint, seen = slide.fingerprint(), classifier.trained_on
     _remark_on_damage(slide, painted.guesses, surveyed)
     if options.within:
         name, bed = _derive(classifier, view, painted.counted, detail, options)
@@ -85,9 +105,10 @@ def map_slide(
         picture=picture,
         provenance={
             "slide_id": fingerprint,
+            **stamp._asdict(),
             "scanner": slide.scanner,
             "trained_on": seen.has_slide(fingerprint) or seen.has_group(stem_of(slide.path)),
-            "model": classifier.describe(),
+            "model": {k: v for k, v in classifier.describe().items() if k != "can_merge"},
             **options.record(regions=region_files is not None),
             "windows_run": int(wanted.sum()),
             "runtime": classifier.extractor.runner.name if wanted.any() else None,

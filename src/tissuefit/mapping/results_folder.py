@@ -13,7 +13,14 @@ from msgspec import Struct
 
 from tissuefit.common.errors import explained
 from tissuefit.common.inputs import some
-from tissuefit.common.outputs import check_writable, destination, staged, write_csv, write_json
+from tissuefit.common.outputs import (
+    SLIDE_SCRATCH,
+    check_writable,
+    destination,
+    staged,
+    write_csv,
+    write_json,
+)
 from tissuefit.data.slide_list import SUMMARY, Listed
 from tissuefit.mapping import tables
 from tissuefit.mapping.batch import Checked
@@ -32,6 +39,8 @@ class _Record(Struct):
     ratios: list[Ratio]
     #: The hash of each table as it was written, which shows whether it has been edited since.
     written: dict[str, str]
+    #: The same for the tables before, which a run that was killed may have left in place.
+    replaced: dict[str, str] = {}
 
 
 class ResultsFolder:
@@ -47,16 +56,18 @@ class ResultsFolder:
             with explained(problem, remedy, OSError, ValueError, msgspec.MsgspecError):
                 self._record = msgspec.convert(json.loads(file.read_bytes()), _Record)
         self.summaries = _read_summaries(path)
+        self._places = {entry.source: name for name, entry in self._record.slides.items()}
 
     def name(self, slides: Sequence[Checked]) -> dict[Path, str]:
         """Each slide's folder. One that was tried from the same place before keeps its name."""
         entries = self._record.slides
         places = {entry.source: name for name, entry in entries.items()}
         named = {c.slide.path: places[s] for c in slides if (s := _source(c.slide.path)) in places}
+        kept = set(named.values())
         earlier = {
             name: (old["slide"], old["slide_id"])
             for name, old in self.summaries.items()
-            if name not in named.values()
+            if name not in kept
         }
         prints = {c.slide.path: c.fingerprint for c in slides if c.slide.path not in named}
         return named | name_slides(prints, earlier, [*FILES, *entries])
@@ -93,16 +104,16 @@ class ResultsFolder:
         entries, source = self._record.slides, _source(slide.path)
         entry = Entry(slide.path.name, source, slide.patient, dict(slide.columns), error, trained)
         entry.table = _source(slide.table) if slide.table else None
-        for other in [key for key, old in entries.items() if key == name or old.source == source]:
+        for other in sorted({name, self._places.get(source, name)} & entries.keys()):
             if (old := entries.pop(other)).patient and not slide.patient:
                 entry = msgspec.structs.replace(old, source=source, error=error)
-        entries[name] = entry
+        entries[name], self._places[source] = entry, name
         if summary:
             self.summaries[name] = summary
 
     def write_tables(self, model: dict[str, Any], ratios: list[Ratio]) -> None:
         record = self._record
-        known = set(model["classes"])
+        known, record.slides = set(model["classes"]), dict(sorted(record.slides.items()))
         record.ratios = ratios or [r for r in record.ratios if known.issuperset(r.above + r.below)]
         entries = {name: Entry(summary["slide"]) for name, summary in self.summaries.items()}
         slides = [
@@ -112,13 +123,16 @@ class ResultsFolder:
         ]
         made = tables.make(slides, model, record.ratios)
         stale = [name for name in tables.NAMES if name not in made and self._is_as_written(name)]
-        with staged(self.path) as scratch:
+        with staged(self.path, SLIDE_SCRATCH) as scratch:
             for name, (header, rows) in made.items():
                 write_csv(scratch / name, header, rows)
             page = render(slides, model)
             (scratch / PAGE).write_text(page, encoding="utf-8", errors="backslashreplace")
+            present = filter(self._is_as_written, (*tables.NAMES, PAGE))
+            record.replaced = {name: _hash(scratch.parent / name) for name in present}
             record.written = {name: _hash(scratch / name) for name in (*made, PAGE)}
-            write_json(scratch / RECORD, msgspec.to_builtins(record))
+            with staged(self.path, SLIDE_SCRATCH) as first:
+                write_json(first / RECORD, msgspec.to_builtins(record))
         for name in stale:
             (destination(self.path) / name).unlink()
 
@@ -129,12 +143,13 @@ class ResultsFolder:
 
     def _is_as_written(self, name: str) -> bool:
         file = destination(self.path / name)
-        return file.is_file() and _hash(file) == self._record.written.get(name)
+        ours = self._record.written.get(name), self._record.replaced.get(name)
+        return file.is_file() and _hash(file) in ours
 
 
 def _read_summaries(folder: Path) -> dict[str, Summary]:
     summaries = {}
-    for file in sorted(destination(folder).glob(f"*/{SUMMARY}")):
+    for file in sorted(destination(folder).glob(f"[!.]*/{SUMMARY}")):
         try:
             if _SUMMARY_KEYS.issubset(summary := json.loads(file.read_bytes())):
                 summaries[file.parent.name] = summary

@@ -15,6 +15,7 @@ AREAS, SLIDES, PATIENTS, REGION_AREAS = NAMES = (
     "patients.csv",
     "region_areas.csv",
 )
+UNFINISHED = "It is not mapped yet. Run the same command again."
 _KINDS = ("", "weighted_")
 
 Summary = dict[str, Any]
@@ -48,6 +49,8 @@ class Mapped(NamedTuple):
 
     @property
     def status(self) -> str:
+        if self.entry.error == UNFINISHED:
+            return "unfinished"
         return "ok" if self.is_measured else "no region" if self.summary else "failed"
 
     @property
@@ -151,7 +154,7 @@ def _patient(name: str, slides: Sequence[Mapped]) -> Cells:
         "patient": name,
         "slides_expected": len(slides),
         "slides_measured": statuses.count("ok"),
-        "slides_failed": statuses.count("failed"),
+        "slides_failed": statuses.count("failed") + statuses.count("unfinished"),
         "slides_without_region": statuses.count("no region"),
         "slides_trained_on": sum(slide.is_trained_on for slide in slides),
         "patient_trained_on": int(

@@ -13,7 +13,7 @@ import shapely
 from PIL import Image
 
 from tissuefit.common.colours import class_colours
-from tissuefit.common.outputs import check_writable, staged, write_json
+from tissuefit.common.outputs import check_writable, destination, staged_set, write_json
 from tissuefit.common.types import Bools, Ints, PathLike, Pixels, Size
 from tissuefit.common.version import VERSION
 from tissuefit.data.slide_list import MASK, SUMMARY, is_map_folder
@@ -46,6 +46,13 @@ Areas = dict[str, dict[str, float | None]]
 def check_map_folder(folder: Path, *, overwrite: bool) -> None:
     for name in (MASK, OVERLAY, REGIONS, SUMMARY, SUGGESTIONS, PROBABILITIES, scopes.WITHIN):
         check_writable(folder / name, overwrite=overwrite)
+
+
+def is_whole(folder: Path, summary: dict[str, Any]) -> bool:
+    """Whether the folder still has every file that was written with this summary."""
+    optional = {PROBABILITIES: summary["probabilities"], scopes.WITHIN: summary["within"]}
+    names = MASK, OVERLAY, REGIONS, SUGGESTIONS, *(name for name, has in optional.items() if has)
+    return all((destination(folder) / name).is_file() for name in names)
 
 
 def _or_unknown(figures: dict[str, float | None], known: bool) -> dict[str, float | None]:
@@ -146,6 +153,7 @@ class TissueMap:
             "smallest_structure_um": round(self.window_px * mpp_x, 1) if mpp_x else None,
             "smallest_structure_px": round(self.window_px),
             "mask_downsample": list(self.pixel_size),
+            "probabilities": self.painted.probabilities is not None,
             **self.provenance,
         }
 
@@ -163,7 +171,7 @@ class TissueMap:
         had_map = is_map_folder(folder)
         (x, y), probabilities = self.pixel_size, self.painted.probabilities
         mpp = (x * self.mpp[0], y * self.mpp[1]) if self.mpp else None
-        with staged(folder) as scratch, ThreadPoolExecutor(1) as helper:
+        with staged_set(folder, SUMMARY) as scratch, ThreadPoolExecutor(1) as helper:
             mask_written = helper.submit(write_mask, scratch / MASK, self.mask, mpp)
             self.overlay().save(scratch / OVERLAY, compress_level=1)
             regions.write_features(scratch / REGIONS, self._features())
@@ -183,7 +191,7 @@ class TissueMap:
             write_json(scratch / SUMMARY, self.summary())
             mask_written.result()
         if had_map and probabilities is None:  # Those of the map that this one replaces.
-            (folder / PROBABILITIES).unlink(missing_ok=True)
+            (destination(folder) / PROBABILITIES).unlink(missing_ok=True)
 
     def __repr__(self) -> str:
         return f"<TissueMap of {self.slide.name}: {', '.join(self.classes)}>"

@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
@@ -124,6 +124,10 @@ class Classifier:
         recipe = getattr(self.extractor, "recipe", self.extractor)
         described = msgspec.json.encode((recipe, self.classes, self.mpp))
         return hashlib.sha256(described + self.head.content()).hexdigest()[:12]
+
+    def for_workers(self) -> "Classifier":
+        """Without what mapping never reads, and would be slow to send."""
+        return replace(self, memory=None, suspects=())
 
     def runner(self) -> Runner:
         """The compiled graph, checked against the head."""

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from tissuefit.common.cores import hold_libraries
 from tissuefit.common.errors import SplitError, TissuefitError
 from tissuefit.common.types import Floats
 from tissuefit.data.classes import check_distinct
@@ -20,17 +21,20 @@ from tissuefit.model.course import Course, Taught, teach
 from tissuefit.model.fingerprints import Fingerprints
 from tissuefit.model.memory import Memory
 from tissuefit.model.plan import Plan
+from tissuefit.runtime.workers import HERE, Workers
 from tissuefit.slides.stain import Method
 
 
-def fit(labelled: LabelledSet, plan: Plan, stain: Method | None = None) -> Classifier:
+def fit(
+    labelled: LabelledSet, plan: Plan, stain: Method | None = None, workers: Workers = HERE
+) -> Classifier:
     check_enough(labelled.where, {example.label for example in labelled.examples})
     extractor = plan.extractor(labelled.geometry.patch_size)
     course = Course.of(labelled, stain)
     if not plan.trains:
-        return complete(labelled, course, plan, extractor)
+        return complete(labelled, course, plan, extractor, workers=workers)
     taught = teach(course, extractor, plan)
-    return complete(labelled, course, plan, taught.extractor_for(plan), taught)
+    return complete(labelled, course, plan, taught.extractor_for(plan), taught, workers=workers)
 
 
 def check_enough(where: str, classes: Collection[str]) -> None:
@@ -58,6 +62,7 @@ def complete(
     taught: Taught | None = None,
     merged: Classifier | None = None,
     seen: Fingerprints | None = None,
+    workers: Workers = HERE,
 ) -> Classifier:
     """Encode the images, fit the heads, and find how far they can be trusted.
 
@@ -68,10 +73,11 @@ def complete(
     """
     from tissuefit.model import area_head, trust
 
+    hold_libraries()
     everything = course
     if not plan.keeps_last_layer:
         course = course.for_head(plan)
-    course, features, digests = _encode(labelled.where, course, extractor, merged)
+    course, features, digests = _encode(labelled.where, course, extractor, merged, workers)
     counts = Counter(
         e.label for e, given in zip(course.examples, course.given, strict=True) if given
     )
@@ -128,10 +134,10 @@ def complete(
 
 
 def _encode(
-    where: str, course: Course, extractor: AnyExtractor, merged: Classifier | None
+    where: str, course: Course, extractor: AnyExtractor, merged: Classifier | None, workers: Workers
 ) -> tuple[Course, Floats, list[bytes]]:
     """Without the patches that are damaged, or that the merged model has already learnt."""
-    features, digests = feature_matrix(extractor, course.items)
+    features, digests = feature_matrix(extractor, course.items, workers)
     rows = undamaged(course.examples, digests)
     # The hashes of a model with a trained encoder also cover images that its head never saw.
     if merged and not merged.history:

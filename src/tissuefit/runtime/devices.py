@@ -6,19 +6,21 @@ import shutil
 import sys
 import warnings
 
+from tissuefit.common.cores import hold_libraries
 from tissuefit.common.errors import TissuefitError, reason
 from tissuefit.runtime.program import Program, Runner
 
-DEVICES = "auto, cpu, cpu-bf16, cpu-f32, torch-cpu, cuda, cuda:N or mps"
+DEVICES = "auto, cpu, cpu-bf16, cpu-f32, torch-cpu, cuda, cuda:N[,N...], cuda-f32 or mps"
 
 
 def check_device(device: str) -> None:
-    if not re.fullmatch(r"auto|cpu(-bf16|-f32)?|torch-cpu|cuda(:\d+)?|mps", device):
+    if not re.fullmatch(r"auto|cpu(-bf16|-f32)?|torch-cpu|cuda(:\d+(,\d+)*)?(-f32)?|mps", device):
         raise TissuefitError(f"--device {device} is not a device. Choose {DEVICES}.")
 
 
 def start(program: Program, device: str) -> Runner:
     check_device(device)
+    hold_libraries()
     if device == "auto":
         device = best_device()
     if device.startswith("cpu"):
@@ -32,9 +34,10 @@ def start(program: Program, device: str) -> Runner:
                 stacklevel=2,
             )
             device = "torch-cpu"
-    from tissuefit.runtime.on_torch import TorchRunner
+    from tissuefit.runtime import on_torch
 
-    return TorchRunner(program, device.removeprefix("torch-"))
+    hold_libraries()
+    return on_torch.start(program, device.removeprefix("torch-"))
 
 
 def best_device() -> str:

@@ -10,20 +10,16 @@ from contextlib import suppress
 from functools import cache as once
 from typing import Any
 
-import numpy as np
 import openvino as ov
 from threadpoolctl import threadpool_limits
 
 from tissuefit.common import cache
+from tissuefit.common.cores import cores, hold_libraries
 from tissuefit.common.errors import TissuefitError, reason
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Pixels
-from tissuefit.runtime.program import Encoded, Program
+from tissuefit.runtime.program import Encoded, Program, reproduces
 
-#: How far compiled features may lie from PyTorch's, relative to the spread between patches.
-TOLERANCE = 0.2
-
-_THROUGHPUT = {"PERFORMANCE_HINT": "THROUGHPUT", "ENABLE_CPU_PINNING": False}
 _log = logging.getLogger(__name__)
 
 
@@ -40,6 +36,7 @@ class OpenVinoRunner:
     def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
         # Twice as many requests as run at once, so that no core waits for Python.
         depth = 2 * self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        is_alone = cores() == 1
         running: deque[ov.InferRequest] = deque()
 
         def finish(request: ov.InferRequest) -> Encoded:
@@ -55,6 +52,8 @@ class OpenVinoRunner:
                 request.get_input_tensor().data[0] = patch
                 request.start_async()
                 running.append(request)
+                if is_alone:  # Decoding the next patch now would take a second core.
+                    request.wait()
             yield from map(finish, running)
 
 
@@ -73,7 +72,7 @@ def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
     for precision, file in files.items():
         with suppress(OSError, RuntimeError):  # Absent or damaged: it is compiled again.
             blob = io.BytesIO(file.read_bytes())
-            return OpenVinoRunner(_core().import_model(blob, "CPU", _THROUGHPUT), precision)
+            return OpenVinoRunner(_core().import_model(blob, "CPU", _throughput()), precision)
 
     with progress("Compiling the encoder for this CPU"):
         runner, precision = _compile_checked(program, precisions)
@@ -85,31 +84,35 @@ def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
 def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoRunner, str]:
     import torch
 
+    hold_libraries()
     probes = program.probes()
     graph = program.build(False)
     with torch.no_grad():
         expected = graph(torch.from_numpy(probes)).mean((1, 2)).numpy()
-    spread = np.linalg.norm(expected - expected.mean(0))
     for precision in precisions:
         int8, _, float_type = precision.rpartition("-")
         hint = {"INFERENCE_PRECISION_HINT": float_type}
         try:
             model = _convert(program.build(True) if int8 else graph, probes[:1])
-            compiled = _core().compile_model(model, "CPU", _THROUGHPUT | hint)
+            compiled = _core().compile_model(model, "CPU", _throughput() | hint)
             runner = OpenVinoRunner(compiled, precision)
-            found = [encoded.features for encoded in runner.run(probes)]
-            error = np.linalg.norm(found - expected) / spread
+            is_right = reproduces(runner.run(probes), expected)
         except TissuefitError:
             raise
         except Exception as failure:  # Export and conversion raise many unrelated types.
             cause = reason(failure)
         else:
-            _log.debug("%s is %.3f from PyTorch", precision, error)
-            if error <= TOLERANCE:
+            if is_right:
                 return runner, precision
             cause = "its results differ from PyTorch's"
         _log.debug("Not running at %s: %s", precision, cause)
     raise NotCompilableError(cause)
+
+
+def _throughput() -> dict[str, object]:
+    """A patch on each core. Unpinned, so that two runs on one machine do not take the same."""
+    count = cores()
+    return {"NUM_STREAMS": str(count), "INFERENCE_NUM_THREADS": count, "ENABLE_CPU_PINNING": False}
 
 
 def _convert(graph: Any, example: Pixels) -> ov.Model:

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from torch import nn
 
 
+#: How far quicker features may lie from PyTorch's, relative to the spread between patches.
+TOLERANCE = 0.2
+
+
 @dataclass(frozen=True)
 class Program:
     """A graph from uint8 patches (N, H, W, 3) to features per cell (N, G, G, D).
@@ -45,6 +49,12 @@ class Encoded(NamedTuple):
         scores = rows[:, :0].copy() if weights is None else rows @ weights
         mean = np.full(len(rows), 1 / len(rows), rows.dtype) @ rows
         return cls(mean, scores.reshape(*cells.shape[:2], scores.shape[1]))
+
+
+def reproduces(found: Iterable[Encoded], expected: Floats) -> bool:
+    """Whether a run of the probes gave the features (probes, D) that float32 gives."""
+    error = np.linalg.norm([encoded.features for encoded in found] - expected)
+    return bool(error <= TOLERANCE * np.linalg.norm(expected - expected.mean(0)))
 
 
 class Runner(Protocol):

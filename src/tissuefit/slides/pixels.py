@@ -46,10 +46,12 @@ def to_rgb(image: Image.Image) -> Pixels:
         deep, image = True, Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode in {"I", "F"} or (deep and np.asarray(image).max() < _LEAST_16_BIT_PEAK):
         raise TissuefitError(f"{name}: its pixel values' range is unclear. Save it as 8-bit RGB.")
+    if image.mode == "RGBA" and (rgba := np.asarray(image))[..., 3].min() == 255:
+        return np.asarray(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB))
     if image.has_transparency_data:
-        rgba = image if image.mode == "RGBA" else image.convert("RGBA")
-        image = Image.new("RGB", rgba.size, "white")
-        image.paste(rgba, mask=rgba)
+        above = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", above.size, "white")
+        image.paste(above, mask=above)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tissuefit.common import cache
+from tissuefit.common.cores import hold_libraries
 from tissuefit.common.errors import TissuefitError, explained
 from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
@@ -54,6 +55,7 @@ def train(
     file = cache.entry(".checkpoint.safetensors", content, origin, settings, seed)
     full = "The GPU's memory is full", "Lower --batch-size.", torch.OutOfMemoryError
     with torch.random.fork_rng([device] if device.type == "cuda" else []), explained(*full):
+        hold_libraries()
         torch.manual_seed(seed)
         network = Trainable(extractor, int(labels.max()) + 1, start).to(device)
         run = Run(file, network, settings.learning_rate)

@@ -1,16 +1,21 @@
 """Whatever OpenSlide reads."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import openslide
 
 from tissuefit.common.errors import explained, reason
 from tissuefit.common.types import Pixels, Size
+from tissuefit.slides.formats.jpeg_tiles import JpegTiles
 from tissuefit.slides.pixels import to_rgb
 from tissuefit.slides.slide import Slide, UnreadableError
 
 _TILE_CACHE_BYTES = 128 << 20
+_UNUSUAL = ValueError, LookupError, OSError
 _MAKERS = ("dicom.Manufacturer", "philips.DICOM_MANUFACTURER", "tiff.Make")
 _MODELS_AND_SERIALS = (
     *("aperio.ScannerType", "aperio.ScanScope ID"),
@@ -48,7 +53,24 @@ class ScannerSlide(Slide):
         handle.set_cache(openslide.OpenSlideCache(_TILE_CACHE_BYTES))
         return handle
 
+    @cached_property
+    def _tiles(self) -> JpegTiles | None:
+        """A quicker way to the full resolution, if it gives the very pixels that OpenSlide does."""
+        if self._tags["openslide.vendor"] in {"aperio", "generic-tiff"}:
+            probe = self.size[0] // 2, self.size[1] // 2, (64, 64)
+            with suppress(*_UNUSUAL, UnreadableError):
+                tiles = JpegTiles(self.path)
+                if np.array_equal(tiles.read(*probe), self._through_openslide(0, *probe)):
+                    return tiles
+        return None
+
     def _read_level(self, level: int, left: int, top: int, size: Size) -> Pixels:
+        if level == 0 and self._tiles:
+            with suppress(*_UNUSUAL):  # OpenSlide then judges whether it is damage.
+                return self._tiles.read(left, top, size)
+        return self._through_openslide(level, left, top, size)
+
+    def _through_openslide(self, level: int, left: int, top: int, size: Size) -> Pixels:
         downsample = self.downsamples[level]
         corner = self.origin[0] + round(left * downsample), self.origin[1] + round(top * downsample)
         try:
@@ -73,6 +95,8 @@ class ScannerSlide(Slide):
 
     def close(self) -> None:
         self._handle.close()
+        if tiles := vars(self).get("_tiles"):
+            tiles.close()
 
 
 def _scanner(tags: Mapping[str, str]) -> str | None:

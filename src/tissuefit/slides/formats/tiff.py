@@ -4,8 +4,7 @@ import logging
 import math
 import struct
 from contextlib import ExitStack
-from functools import lru_cache
-from itertools import product
+from functools import lru_cache, partial
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
@@ -16,6 +15,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 from tissuefit.common.errors import TissuefitError, explained, reason
 from tissuefit.common.types import Pixels, Size
 from tissuefit.slides.formats.tiff_layout import Layout, is_rgb, read_layout
+from tissuefit.slides.formats.tiles import assemble
 from tissuefit.slides.pixels import MAX_DECODED_PIXELS, to_rgb
 from tissuefit.slides.slide import Slide, UnreadableError
 
@@ -58,24 +58,11 @@ class TiffSlide(Slide):
         self.readable = is_rgb(base) and base.dtype == np.uint8 and _decodes_to_rgb(base)
 
     def _read_level(self, level: int, left: int, top: int, size: Size) -> Pixels:
-        page, (width, height) = self.layout.levels[level], self._tile_size(level)
-        right = min(left + size[0], page.imagewidth)
-        bottom = min(top + size[1], page.imagelength)
-        pixels = np.full((size[1], size[0], 3), 255, np.uint8)
-        for y, x in product(
-            range(top - top % height, bottom, height), range(left - left % width, right, width)
-        ):
-            if (tile := self._tile(level, y // height, x // width)) is not None:
-                x0, y0, x1, y1 = (
-                    max(x, left),
-                    max(y, top),
-                    min(x + width, right),
-                    min(y + height, bottom),
-                )
-                pixels[y0 - top : y1 - top, x0 - left : x1 - left] = tile[
-                    y0 - y : y1 - y, x0 - x : x1 - x
-                ]
-        return pixels
+        page = self.layout.levels[level]
+        whole = page.imagewidth, page.imagelength
+        return assemble(
+            partial(self._tile, level), self._tile_size(level), whole, (left, top), size
+        )
 
     def _decode(self, level: int, row: int, column: int) -> Pixels | None:
         """A tile or strip as RGB, or None where nothing was scanned."""

@@ -1,0 +1,119 @@
+"""Jobs on Dask distributed. A worker does one at a time, with all the cores that it was given."""
+
+import logging
+import os
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import distributed
+
+from tissuefit.common.cores import cores, limit_cores
+from tissuefit.common.errors import TissuefitError, explained, reason
+from tissuefit.common.version import VERSION
+from tissuefit.runtime.workers import Job, Result, Shared, Workers, attempt
+
+_CONNECT_SECONDS = 10
+#: How often new workers are looked for.
+_POLL_SECONDS = 1
+_ONE_JOB = threading.Lock()
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def connected(scheduler: str | distributed.Client) -> Iterator[distributed.Client]:
+    """A client that was given is left open."""
+    if isinstance(scheduler, distributed.Client):
+        yield scheduler
+        return
+    problem, remedy = f"--scheduler {scheduler}: cannot be reached", "Check that it is running."
+    with explained(problem, remedy, OSError, ValueError, TypeError):
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+    with client:
+        yield client
+
+
+class Cluster(Workers):
+    is_remote = True
+
+    def __init__(self, client: distributed.Client) -> None:
+        self._client = client
+
+    def place(self, path: Path) -> Path:
+        return Path(os.path.abspath(os.path.expanduser(path)))
+
+    def each(
+        self, work: Callable[[Shared, Job], Result], shared: Shared, jobs: Sequence[Job]
+    ) -> Generator[tuple[int, Result | TissuefitError], None, None]:
+        client, waiting, ended = self._client, deque(enumerate(jobs)), threading.Event()
+        running: dict[Any, tuple[int, str]] = {}
+        # As a task, it outlives the workers that hold it. Each keeps one copy, compiled once.
+        with warnings.catch_warnings(action="ignore"):  # That a bundled model is large.
+            held = client.submit(_unwrap, _Wrapped(shared), VERSION, pure=False)
+        problem = f"The cluster at {client.scheduler.address} failed"
+        remedy = (
+            f"Check that it runs, with tissuefit {VERSION} on every worker, and run this again."
+        )
+        try:
+            while waiting or running:
+                with explained(problem, remedy, Exception):  # Whatever a worker raised.
+                    busy = {worker for _, worker in running.values()}
+                    for worker in sorted(self._workers() - busy)[: len(waiting)]:
+                        index, job = waiting.popleft()
+                        place = {"workers": [worker], "allow_other_workers": True, "pure": False}
+                        future = client.submit(_run, work, held, _Wrapped(job), **place)
+                        running[future] = index, worker
+                        future.add_done_callback(lambda _: ended.set())
+                    ended.wait(_POLL_SECONDS)
+                    ended.clear()
+                    done = [(f, _outcome(f, held)) for f in running if f.done()]
+                for future, outcome in done:
+                    yield running.pop(future)[0], outcome
+        finally:
+            with suppress(Exception):
+                client.cancel([held, *running])
+
+    def _workers(self) -> set[str]:
+        if not self._client.nthreads():
+            _log.info("Waiting for a worker to join the cluster")
+        while not (found := set(self._client.nthreads())):
+            time.sleep(_POLL_SECONDS)
+        return found
+
+
+class _Wrapped:
+    """Dask would take a tuple apart, looking for tasks in it."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+def _unwrap(wrapped: _Wrapped, version: str) -> Any:
+    if version != VERSION:
+        raise RuntimeError(f"a worker has tissuefit {VERSION}")
+    return wrapped
+
+
+def _run(work: Callable[[Any, Any], Any], shared: _Wrapped, job: _Wrapped) -> tuple[Any, list[str]]:
+    with _ONE_JOB, warnings.catch_warnings(record=True, action="always") as remarks:
+        limit_cores(min(distributed.get_worker().state.nthreads, cores()))
+        result = attempt(work, shared.content, job.content)
+    return _Wrapped(result), [str(r.message) for r in remarks if r.category is UserWarning]
+
+
+def _outcome(future: Any, held: Any) -> Any:
+    try:
+        result, remarks = future.result()
+    except distributed.KilledWorker as error:
+        held.result()  # If that is what failed, every job would.
+        return TissuefitError(
+            f"A job stopped each worker that tried it ({reason(error)}). Give them more memory."
+        )
+    for remark in remarks:
+        warnings.warn(remark, stacklevel=2)
+    return result.content

@@ -1,0 +1,162 @@
+"""A cohort that is killed, interrupted, out of space, or run twice at once."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import tissuefit
+from benchmarks.mosaic import write_slide
+from tests.helpers import read_csv
+from tissuefit import TissuefitError
+from tissuefit.mapping import cohort, embedding, tissue_map
+
+NAMES = ["a", "b", "c", "d"]
+
+
+@pytest.fixture
+def slides(picture, tmp_path):
+    (tmp_path / "slides").mkdir()
+    for index, name in enumerate(NAMES):
+        write_slide(tmp_path / "slides" / f"{name}.tif", picture[:, : 700 + 150 * index], 0.5, 2)
+    return tmp_path / "slides"
+
+
+@pytest.fixture
+def mapped(monkeypatch):
+    """The slides that are really mapped. One that is in ``mapped.stop`` is interrupted."""
+
+    class Log(list):
+        stop = None
+
+    log, real = Log(), cohort.map_slide
+
+    def map_slide(classifier, path, *rest):
+        if path.stem == log.stop:
+            log.stop = None
+            raise KeyboardInterrupt
+        log.append(path.stem)
+        return real(classifier, path, *rest)
+
+    monkeypatch.setattr(cohort, "map_slide", map_slide)
+    return log
+
+
+def start(*words):
+    command = [sys.executable, "-m", "tissuefit", *map(str, words)]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def test_a_killed_run_resumes_to_the_tables_of_a_whole_one(
+    model, model_file, slides, mapped, tmp_path
+):
+    process = start("map", model_file, slides, "-o", out := tmp_path / "out")
+    while not (out / "a").exists():
+        time.sleep(0.005)
+    process.kill()
+    process.communicate()
+    done = sorted(folder.name for folder in out.glob("[!.]*"))
+    (out / ".tissuefit-slide-0badf00d").mkdir()
+    shutil.copy(out / "a" / "summary.json", out / ".tissuefit-slide-0badf00d")
+    assert all(len(list((out / name).iterdir())) == 5 for name in done)
+
+    assert list(model.map_all(slides, out)) == NAMES == done + mapped
+    assert mapped
+    assert not list(out.glob(".*"))
+    model.map_all(slides, tmp_path / "whole")
+    assert read_csv(out / "areas.csv") == read_csv(tmp_path / "whole" / "areas.csv")
+
+
+def test_after_ctrl_c_the_tables_say_what_is_missing(model, slides, mapped, tmp_path):
+    mapped.stop = "c"
+    with pytest.raises(KeyboardInterrupt):
+        model.map_all(slides, tmp_path / "out")
+    rows = read_csv(tmp_path / "out" / "slides.csv")
+    assert [row["status"] for row in rows] == ["ok", "ok", "unfinished", "unfinished"]
+    model.map_all(slides, tmp_path / "out")
+    assert mapped == NAMES
+    assert {row["status"] for row in read_csv(tmp_path / "out" / "slides.csv")} == {"ok"}
+
+
+def test_overwriting_maps_everything_once_even_if_it_is_interrupted(
+    model, slides, mapped, tmp_path
+):
+    model.map_all(slides, tmp_path / "out")
+    mapped.stop = "c"
+    with pytest.raises(KeyboardInterrupt):
+        model.map_all(slides, tmp_path / "out", keep_ink=True, overwrite=True)
+    for _ in range(2):
+        model.map_all(slides, tmp_path / "out", keep_ink=True, overwrite=True)
+    assert mapped == NAMES * 3
+
+
+def test_only_the_same_model_slide_and_settings_are_skipped(
+    model, unseen, slides, picture, mapped, tmp_path
+):
+    model.map_all(slides, out := tmp_path / "out")
+    os.utime(slides / "b.tif", (0, 0))
+    (out / "c" / "mask.ome.tif").unlink()
+    model.map_all(slides, out)
+    assert mapped == [*NAMES, "b", "c"]
+
+    for changed in ({"probabilities": True}, {"mpp": 0.4, "force_mpp": True}, {"vote": 28}):
+        with pytest.raises(TissuefitError, match="--overwrite"):
+            model.map_all(slides, out, **changed)
+    with pytest.raises(TissuefitError, match="--overwrite"):
+        model.update(unseen).map_all(slides, out)
+    write_slide(slides / "d.tif", np.flipud(picture), 0.5, 2)
+    with pytest.raises(TissuefitError, match=r"out.d.*--overwrite"):
+        model.map_all(slides, out)
+
+
+def test_a_full_disk_stops_the_run_and_loses_nothing(model, slides, mapped, tmp_path, monkeypatch):
+    def fill_at_the_third(*arguments):
+        if len(mapped) == 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_mask(*arguments)
+
+    write_mask = tissue_map.write_mask
+    monkeypatch.setattr(tissue_map, "write_mask", fill_at_the_third)
+    with pytest.raises(TissuefitError, match="No space left"):
+        model.map_all(slides, tmp_path / "out")
+    assert sorted(p.name for p in (tmp_path / "out").iterdir() if p.is_dir()) == ["a", "b"]
+    model.map_all(slides, tmp_path / "out")
+    assert mapped == ["a", "b", "c", "c", "d"]
+
+
+def test_two_runs_on_one_folder_and_one_cache_take_turns(model_file, slides, tmp_path, monkeypatch):
+    monkeypatch.setenv("TISSUEFIT_CACHE", str(tmp_path / "cache"))
+    halves = [[slides / f"{name}.tif" for name in names] for names in ("abc", "cd")]
+    runs = [start("map", model_file, *half, "-o", tmp_path / "out") for half in halves]
+    said = "".join(run.communicate()[1] for run in runs)
+    assert [run.returncode for run in runs] == [0, 0], said
+    assert said.count("Already mapped: 1 of") == 1
+    assert [row["slide"] for row in read_csv(tmp_path / "out" / "slides.csv")] == NAMES
+
+
+def test_embedding_resumes_too(tiny_resnet, slides, tmp_path, monkeypatch):
+    def embed(**options):
+        return tissuefit.embed(
+            slides, tmp_path / "out", encoder=tiny_resnet, keep_ink=True, **options
+        )
+
+    def stop_at_the_third(*arguments):
+        done.append(arguments[3])
+        if len(done) == 3:
+            raise KeyboardInterrupt
+        real(*arguments)
+
+    done, real = [], embedding._embed
+    monkeypatch.setattr(embedding, "_embed", stop_at_the_third)
+    with pytest.raises(KeyboardInterrupt):
+        embed(levels=[56])
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.h5", "b.h5"]
+    assert list(embed(levels=[56])) == NAMES
+    assert done == ["a", "b", "c", "c", "d"]
+    with pytest.raises(TissuefitError, match="--overwrite"):
+        embed(levels=[32])
