@@ -36,6 +36,12 @@ def run(*command, **options):
     return Cost(seconds, peak / 1e9)
 
 
+def timed(call, *arguments, **options):
+    """Its result, and its seconds."""
+    start = time.perf_counter()
+    return call(*arguments, **options), time.perf_counter() - start
+
+
 def machine():
     import tissuefit  # noqa: F401, I001  (turns OpenVINO's telemetry off, so it comes first)
     import openvino

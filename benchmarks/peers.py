@@ -1,12 +1,16 @@
-"""``tissuefit map`` against WSInfer: whole process against whole process, on one mosaic.
+"""``tissuefit map`` against its peers: whole process against whole process, on one mosaic.
 
-Usage: python -m benchmarks.peers WSINFER_VENV [SIDE]
+Usage: python -m benchmarks.peers WSINFER_VENV TIATOOLBOX_VENV [SIDE]
+
+Against WSInfer at stride 104, ResNet50's targets are 30 times with AMX, 22 with VNNI and 5 with
+neither, at 85% of the bare encoder's rate and in 1.5 GB. The default's is 6, and --fast's is 30.
 """
 
 import json
 import os
 import sys
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -21,8 +25,9 @@ from benchmarks.mosaic import mosaic, pixel_accuracy, texture, write_slide
 
 PATCH, MPP = 224, 0.5
 DBL = {"method": "pdbl", "encoder": "resnet50", "levels": [PATCH]}
-#: The targets: times faster than WSInfer at the paper's stride, and peak gigabytes.
-SPEED_TARGET, SPEED_TARGET_WITHOUT_VNNI, MEMORY_TARGET = 12, 4, 2
+MODELS = {"ResNet50": DBL, "pdbl": {"method": "pdbl"}, "auto": {}, "fast": {"fast": True}}
+#: TIAToolbox would take an hour on the whole slide, so it is given a corner of this side.
+CORNER = 4000
 
 
 def stained(rows):
@@ -91,51 +96,76 @@ def run_wsinfer(folder, programs, stride, side):
     return cost, len(windows), np.where(votes.any(-1), votes.argmax(-1) + 1, 0).astype(np.uint8)
 
 
-def run_tissuefit(folder, model, cache, *options):
+def run_tissuefit(folder, model, *options):
     out = folder / "maps"
     command = (*TISSUEFIT, "map", folder / model, folder / "slides", "-o", out, "--overwrite")
-    cost = run(*command, *options, env=os.environ | cache)
+    cost = run(*command, *options)
     summary = json.loads((out / "mosaic" / "summary.json").read_text())
     return cost, summary["windows_run"], tifffile.imread(out / "mosaic" / "mask.ome.tif")
 
 
-def main(folder, programs, side):
+def bare_rate(file):
+    """Patches a second from the compiled encoder, with nothing read and nothing kept."""
+    import openvino
+
+    queue = openvino.AsyncInferQueue(tissuefit.load(file)._classifier.runner().compiled, 4)
+    patch = np.random.default_rng(0).integers(256, size=(1, PATCH, PATCH, 3), dtype=np.uint8)
+    start = time.perf_counter()
+    for _ in range(count := 3000):
+        queue.start_async({0: patch})
+    queue.wait_all()
+    return count / (time.perf_counter() - start)
+
+
+def tiatoolbox_seconds(folder, programs, picture):
+    """For the whole slide, from its start-up and its rate on two corners."""
+    sides, seconds = (CORNER // 4, CORNER), []
+    for side in sides:
+        corner = write_slide(folder / f"corner-{side}.tif", picture[:side, :side], MPP)
+        script = Path(__file__).with_name("tiatoolbox_run.py")
+        seconds.append(
+            run(programs / "python", script, corner, folder / f"tia-{side}", 104).seconds
+        )
+    counts = [((side - PATCH) // 104 + 2) ** 2 for side in (*sides, len(picture))]
+    return np.polyval(np.polyfit(counts[:2], seconds, 1), counts[2])
+
+
+def main(folder, wsinfer, tiatoolbox, side=20_000):
     print(machine())
     train, test = map(stained, halves("kather2016"))
     patches = write_patches(folder / "patches", train, 100)
     picture, truth = mosaic(test, [1] * len(test), side, 1200, seed=100)
     (folder / "slides").mkdir()
     write_slide(folder / "slides" / "mosaic.tif", picture, MPP)
-    write_wsinfer_model(folder, patches, programs)
-    for name, settings in {"dbl": DBL, "pdbl": {"method": "pdbl"}, "auto": {}}.items():
+    write_wsinfer_model(folder, patches, wsinfer)
+    for name, settings in MODELS.items():
         tissuefit.fit(patches, mpp=MPP, **settings).save(folder / f"{name}.tfit")
 
-    cold = {"TISSUEFIT_CACHE": str(folder / "cache")}
-    results = {
-        "WSInfer, stride 104": run_wsinfer(folder, programs, 104, side),
-        "WSInfer, no overlap": run_wsinfer(folder, programs, PATCH, side),
-        "ResNet50, one pass": run_tissuefit(folder, "dbl.tfit", {}),
-        "ResNet50, one pass, empty cache": run_tissuefit(folder, "dbl.tfit", cold),
-        "ResNet50, --vote 104": run_tissuefit(folder, "dbl.tfit", {}, "--vote", 104),
-        "pdbl, three levels": run_tissuefit(folder, "pdbl.tfit", {}),
-        "auto": run_tissuefit(folder, "auto.tfit", {}),
-    }
-    overlapping, separate = (result[0].seconds for result in list(results.values())[:2])
-    header(
-        "Way", "Windows", "Seconds", "vs stride 104", "vs no overlap", "Peak GB", "Pixel accuracy"
+    header("Way", "Windows", "Seconds", "Peak GB", "Pixel accuracy")
+    seconds = {}
+
+    def report(name, cost, windows, mask):
+        accuracy, seconds[name] = 100 * pixel_accuracy(mask, truth), cost.seconds
+        row(name, windows, f"{cost.seconds:.1f}", f"{cost.gigabytes:.2f}", f"{accuracy:.1f}")
+        return windows / cost.seconds
+
+    # Its peers have no Unfamiliar, so here every pixel counts as its best guess.
+    rates = [report(n, *run_tissuefit(folder, f"{n}.tfit", "--keep-unfamiliar")) for n in MODELS]
+    bare = bare_rate(folder / "ResNet50.tfit")
+    row(
+        "ResNet50's bare encoder", "", f"{bare:.0f} a second; map has {rates[0] / bare:.0%}", "", ""
     )
-    for name, (cost, windows, mask) in results.items():
-        ratios = (f"{seconds / cost.seconds:.1f}" for seconds in (overlapping, separate))
-        accuracy = f"{100 * pixel_accuracy(mask, truth):.1f}"
-        row(name, windows, f"{cost.seconds:.1f}", *ratios, f"{cost.gigabytes:.2f}", accuracy)
-    print(
-        f"\nTargets for ResNet50 in one pass: {SPEED_TARGET} times WSInfer at stride 104 "
-        f"({SPEED_TARGET_WITHOUT_VNNI} without VNNI or AMX), in under {MEMORY_TARGET} GB."
-    )
+    seconds["TIAToolbox, estimated"] = tiatoolbox_seconds(folder, tiatoolbox, picture)
+    report("WSInfer, no overlap", *run_wsinfer(folder, wsinfer, PATCH, side))
+    report("WSInfer, stride 104", *run_wsinfer(folder, wsinfer, 104, side))
+    header("Way", "Seconds", "Times faster than WSInfer at stride 104")
+    for name, taken in seconds.items():
+        row(name, f"{taken:.1f}", f"{seconds['WSInfer, stride 104'] / taken:.1f}")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
+    if len(sys.argv) < 3:
         sys.exit(__doc__)
+    programs = [Path(venv).absolute() / "bin" for venv in sys.argv[1:3]]
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), Path(sys.argv[1]).absolute() / "bin", int([*sys.argv, 10_000][2]))
+        main(Path(scratch), *programs, *map(int, sys.argv[3:]))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tissuefit.features.transformer import PyramidFeatures
     from tissuefit.heads.estimators import PDBLClassifier, TunedRidgeClassifier
     from tissuefit.studies import compare, download, reproduce
+    from tissuefit.studio.server import run_studio
     from tissuefit.training.settings import Training
 
 # These libraries send usage data unless told not to before they are imported.
@@ -42,6 +43,7 @@ __all__ = [
     "load",
     "reproduce",
     "run_demo",
+    "run_studio",
 ]
 
 # Imported on first use, so that a command pays only for what it needs.
@@ -52,6 +54,7 @@ _MODULES = {
     **dict.fromkeys(("compare", "download", "reproduce"), "studies"),
     "Training": "training.settings",
     "run_demo": "demo",
+    "run_studio": "studio.server",
     **dict.fromkeys(("cache_info", "clear_cache"), "common.cache"),
     "limit_cores": "common.cores",
 }

@@ -25,7 +25,7 @@ from tissuefit.data.sources import Data
 from tissuefit.evaluation.evaluate import Evaluation, evaluate
 from tissuefit.features.compiled import Compiled
 from tissuefit.features.extractor import Extractor
-from tissuefit.features.methods import METHODS, extractor_for
+from tissuefit.features.methods import METHODS, extractor_for, method_or_fast
 from tissuefit.mapping.cohort import Request, map_slides
 from tissuefit.mapping.mapper import map_slide
 from tissuefit.mapping.options import MapOptions
@@ -274,9 +274,7 @@ def fit(
         scheduler: A Dask scheduler's address, or a ``Client``, whose workers encode the images.
         selection: ``mpp``, the input's microns per pixel, and the rest of ``SelectionOptions``.
     """
-    if fast and (method not in {"auto", "fast"} or (encoder, levels, stages) != (None,) * 3):
-        raise TissuefitError("--fast is a whole recipe. Drop --method, --encoder and --levels.")
-    method = "fast" if fast else method
+    method = method_or_fast(method, fast, encoder, levels, stages)
     plan = Plan(
         method, encoder, levels, stages, classifier, balance, augment, training, seed, int8, device
     )

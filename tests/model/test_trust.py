@@ -65,11 +65,11 @@ def test_calibration_finds_the_factor_that_drew_the_labels(factor):
 
 def test_the_interval_is_wilsons_for_images_and_students_for_groups():
     perfect = stats.binomtest(40, 40).proportion_ci(method="wilson")
-    np.testing.assert_allclose(interval(np.ones(40, bool), np.arange(40)), perfect, atol=1e-4)
+    np.testing.assert_allclose(interval(np.ones(40, bool), np.arange(40), 40), perfect, atol=1e-4)
     shares = np.array([0.5, 0.6, 0.7, 0.75, 0.8])
     correct = (np.arange(100) < 100 * shares[:, None]).ravel()
     expected = stats.ttest_1samp(shares, 0).confidence_interval()
-    np.testing.assert_allclose(interval(correct, np.arange(500) // 100), expected, atol=1e-9)
+    np.testing.assert_allclose(interval(correct, np.arange(500) // 100, 500), expected, atol=1e-9)
 
 
 def test_unfamiliarity_grows_off_the_principal_axes():

@@ -94,6 +94,15 @@ def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -
 
 for command in (
     *(demo, fitting.fit, predict, studies.evaluate, slides.map_slides, fitting.update),
-    *(studies.compare, studies.reproduce, studies.download, slides.embed, export, info, cache),
+    *(
+        studies.compare,
+        studies.reproduce,
+        studies.download,
+        slides.embed,
+        slides.studio,
+        export,
+        info,
+        cache,
+    ),
 ):
     app.command(command.__name__.removesuffix("_slides"))(command)

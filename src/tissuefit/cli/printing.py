@@ -104,6 +104,8 @@ def demo(output: Path, summaries: dict[str, Facts]) -> None:
     print("\nWith your own patches, in one folder for each class:")
     print(_command("fit", "PATCHES", "--mpp", "0.5", "-o", "model.tfit"))
     print(_command("map", "model.tfit", "SLIDE.svs", "-o", "maps"))
+    print("\nOr correct this map in your browser, and watch it change as you draw:")
+    print(_command("studio", output / "colon.png", "--model", model, "-o", output / "labels"))
 
 
 def _command(*words: object) -> str:

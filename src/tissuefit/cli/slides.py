@@ -105,6 +105,47 @@ def embed(
         )
 
 
+def studio(
+    slides: options.Slides,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="Where labels and models are kept.")
+    ] = Path("tissuefit-labels"),
+    model: Annotated[
+        Path | None,
+        Option("--model", metavar="MODEL", help="Start from this .tfit, to correct it."),
+    ] = None,
+    fast: options.Fast = False,
+    encoder: options.Encoder = None,
+    levels: options.Levels = None,
+    patch_size: options.PatchSize = None,
+    target_mpp: options.TargetMpp = None,
+    mpp: options.Mpp = None,
+    force_mpp: options.ForceMpp = False,
+    keep_ink: options.KeepInk = False,
+    port: Annotated[int, Option(metavar="N", help="By default, any free one.")] = 0,
+    browser: Annotated[bool, Option("--open", help="Open it in the browser too.")] = False,
+    device: options.Device = "auto",
+    cores: options.Cores = None,
+) -> None:
+    """Label slides in the browser, and watch the map change."""
+    tissuefit.run_studio(
+        slides,
+        output,
+        model=model,
+        fast=fast,
+        encoder=encoder,
+        levels=options.sizes(levels),
+        patch_size=patch_size,
+        target_mpp=target_mpp,
+        mpp=mpp,
+        force_mpp=force_mpp,
+        keep_ink=keep_ink,
+        device=device,
+        port=port,
+        browser=browser,
+    )
+
+
 @contextmanager
 def _reporting(
     output: Path, report: Callable[[Path, dict[str, Any]], None]

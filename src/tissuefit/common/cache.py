@@ -46,9 +46,9 @@ def store(path: Path, content: bytes) -> None:
     make_room()
 
 
-def make_room() -> None:
+def make_room(coming: int = 0) -> None:
     """Past the limit, the entries that were used longest ago go."""
-    _keep(limit())
+    _keep(limit() - coming)
 
 
 def cache_info() -> dict[str, Any]:

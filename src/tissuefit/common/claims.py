@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tissuefit.common.errors import TissuefitError
 from tissuefit.common.outputs import SLIDE_SCRATCH, destination, made, writing
 
 _LOCK, _UNFINISHED = ".tissuefit.lock", ".tissuefit.unfinished"
@@ -14,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """Wait until no other run has the folder. The system frees the claim of one that dies."""
     import filelock
 
@@ -26,6 +27,10 @@ def claimed(folder: Path) -> Iterator[None]:
                 try:
                     lock.acquire(blocking=False)
                 except filelock.Timeout:
+                    if not wait:
+                        raise TissuefitError(
+                            f"{folder}: another run is using it. Stop that, or choose another -o."
+                        ) from None
                     _log.info("Waiting for another run to finish with %s", folder)
                     lock.acquire()
                 if not _is_at(path, held[-1]):  # The last run removed it as we opened it.

@@ -24,7 +24,7 @@ class Renaming:
     def __init__(self, merge: Merges | None, ignore: str | Iterable[str] | None) -> None:
         wishes: list[tuple[str, str | None]] = [(old, None) for old in _listed(ignore or ())]
         wishes += [
-            (old, _plain(new, "--merge"))
+            (old, plain_name(new, "--merge"))
             for new, olds in (merge or {}).items()
             for old in _listed(olds)
         ]
@@ -37,7 +37,7 @@ class Renaming:
 
     def __call__(self, label: str, where: object) -> str | None:
         if label not in self._seen:
-            plain = _plain(label, where)
+            plain = plain_name(label, where)
             name = self._names.get(plain, plain)
             if name == UNFAMILIAR:
                 warnings.warn(
@@ -50,7 +50,7 @@ class Renaming:
 
     def check_all_found(self, where: str) -> None:
         """A mistyped name would otherwise leave a class in, without a word."""
-        found = {_plain(label, where) for label in self._seen}
+        found = {plain_name(label, where) for label in self._seen}
         if absent := self._names.keys() - found - set(self._names.values()):
             raise TissuefitError(
                 f"{where}: has no class {min(absent)!r} to merge or ignore. Its classes are "
@@ -97,11 +97,11 @@ def _are_alike(first: str, second: str) -> bool:
 
 def _listed(names: str | Iterable[str]) -> list[str]:
     return [
-        _plain(n, "--merge or --ignore") for n in ([names] if isinstance(names, str) else names)
+        plain_name(n, "--merge or --ignore") for n in ([names] if isinstance(names, str) else names)
     ]
 
 
-def _plain(label: str, where: object) -> str:
+def plain_name(label: str, where: object) -> str:
     label = unicodedata.normalize("NFC", label.strip())
     if not label or any(unicodedata.category(letter) in {"Cc", "Cs"} for letter in label):
         raise TissuefitError(

@@ -80,19 +80,35 @@ def _paired(
             f"{absent[0].table}: lists {absent[0].path}, which is not a file. Give paths relative "
             "to the table, or give the slides' folder with it."
         )
-    known = {os.path.realpath(slide.path) for slide in slides}
     given = set(found)
     beside_slides = {slide.path.parent for slide in slides if slide.path not in given}
     nearby = _annotation_files([file for f in sorted(beside_slides) for file in children(f)])
-    names = {file: files.SUFFIX.sub("", file.name) for file in _distinct([*drawn, *nearby])}
-    siblings = [file for f in sorted({file.parent for file in names}) for file in children(f)]
-    others = [path for path in _slide_files(siblings) if os.path.realpath(path) not in known]
-    pairs = pairing.pair([*(slide.path for slide in slides), *others], names)
+    pairs, others = _pairs([slide.path for slide in slides], [*drawn, *nearby])
     slides += [Listed(path) for path in others if not set(pairs.get(path, ())).isdisjoint(drawn)]
     return [
         slide._replace(annotations=slide.annotations or tuple(pairs.get(slide.path, ())))
         for slide in slides
     ]
+
+
+def annotations_near(slides: Sequence[Path], sources: Iterable[PathLike]) -> dict[Path, list[Path]]:
+    """Each slide's annotation files, from beside it or from the folders that were given."""
+    inside = [
+        file for path in map(existing, sources) if path.is_dir() for file in files_under(path)
+    ]
+    beside = [file for folder in sorted({s.parent for s in slides}) for file in children(folder)]
+    return _pairs(slides, _annotation_files([*inside, *beside]))[0]
+
+
+def _pairs(
+    slides: Sequence[Path], drawn: Sequence[Path]
+) -> tuple[dict[Path, list[Path]], list[Path]]:
+    """Also returns the other slides that lie beside the files, and to which they may belong."""
+    known = set(map(os.path.realpath, slides))
+    names = {file: files.SUFFIX.sub("", file.name) for file in _distinct(drawn)}
+    siblings = [file for f in sorted({file.parent for file in names}) for file in children(f)]
+    others = [path for path in _slide_files(siblings) if os.path.realpath(path) not in known]
+    return pairing.pair([*slides, *others], names), others
 
 
 def _distinct(paths: Iterable[Path]) -> list[Path]:

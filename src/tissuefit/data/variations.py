@@ -16,9 +16,9 @@ _STRENGTH, _HUE = 0.2, 0.04
 _GLASS_SHARES, _GLASS_LEVELS, _JPEG = (0.1, 0.8), (225, 252), (70, 100)
 
 
-def variations(patches: Iterable[Pixels]) -> Iterator[Pixels]:
+def variations(patches: Iterable[Pixels], seed: int = 0) -> Iterator[Pixels]:
     """One for each patch, of the two kinds in turn."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     for index, patch in enumerate(patches):
         yield (_beside_glass if index % 2 else _restained)(np.ascontiguousarray(patch), rng)
 

@@ -58,6 +58,13 @@ def method_named(name: str) -> Method:
     return METHODS[name]
 
 
+def method_or_fast(method: str, fast: bool, *recipe: object) -> str:
+    """``recipe`` is the encoder, levels and stages that were asked for."""
+    if fast and (method not in {"auto", "fast"} or any(part is not None for part in recipe)):
+        raise TissuefitError("--fast is a whole recipe. Drop --method, --encoder and --levels.")
+    return "fast" if fast else method
+
+
 def extractor_for(
     size: Size,
     method: str,

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.types import Bools, Floats, PathLike, Pixels
+from tissuefit.common.types import Bools, Floats, PathLike, Pixels, Size
 from tissuefit.data.labelled import Geometry
 from tissuefit.mapping import scopes, windows
 from tissuefit.mapping.lattice import lay_windows
@@ -19,6 +19,7 @@ from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.stamps import Stamp
 from tissuefit.mapping.tissue_map import TissueMap
 from tissuefit.model.classifier import Classifier
+from tissuefit.model.colours import ColourPolicy
 from tissuefit.slides.annotations.shapes import Area
 from tissuefit.slides.ink import INK_COLOURS
 from tissuefit.slides.readers import open_slide, stem_of
@@ -26,7 +27,7 @@ from tissuefit.slides.scale import StatedScale
 from tissuefit.slides.slide import Box, Slide
 from tissuefit.slides.slide import fingerprint as sampled
 from tissuefit.slides.stain import recolouring
-from tissuefit.slides.survey import measure_stain, survey
+from tissuefit.slides.survey import Survey, measure_stain, survey
 from tissuefit.slides.view import View, check_fills_patch
 
 MAX_WINDOWS = 20_000_000
@@ -47,6 +48,14 @@ def open_view(
                 "Check --mpp, or use a longer --vote stride."
             )
         yield view
+
+
+def prepare(view: View, patch: Size, colours: ColourPolicy, *, keep_ink: bool = False) -> Survey:
+    """Find the tissue, and have the view read in the model's colours."""
+    found = survey(view, patch, INK_COLOURS if keep_ink else colours.not_ink)
+    if colours.stain and (own := measure_stain(view, found.tissue, patch, colours.stain.method)):
+        view.recolour = recolouring(own, colours.stain)
+    return found
 
 
 def stamp_of(
@@ -75,11 +84,8 @@ def map_slide(
         slide, fingerprint, seen = view.slide, view.slide.fingerprint(), classifier.trained_on
         stamp = stamp_of(classifier, options, slide.path, fingerprint, region_files)
         regions = None if region_files is None else scopes.read_regions(region_files, slide)
-        not_ink = INK_COLOURS if options.keep_ink else colours.not_ink
-        tissue, detail, ink, picture = survey(view, patch, not_ink)
+        tissue, detail, ink, picture = prepare(view, patch, colours, keep_ink=options.keep_ink)
         _remark_on_tissue(slide, surveyed := int(np.count_nonzero(tissue)), ink)
-        if colours.stain and (found := measure_stain(view, tissue, patch, colours.stain.method)):
-            view.recolour = recolouring(found, colours.stain)
         if regions is not None:
             tissue &= scopes.cover(regions, slide.size, tissue.shape)
         x, y, wanted = lay_windows(view.size, patch, options.vote, tissue)

@@ -14,7 +14,7 @@ from tissuefit.mapping.windows import WindowRow
 #: Small enough that probabilities only settle ties between votes.
 _TIE_BREAK = 1e-3
 #: A window that is partly glass looks like fat, so it counts for much less than one of tissue.
-_COVER_POWER = 4
+COVER_POWER = 4
 
 
 class PaintedRow(NamedTuple):
@@ -56,7 +56,7 @@ def paint(
             evidence = np.eye(classes)[scores.argmax(1)] + _TIE_BREAK * evidence
         found = np.column_stack([evidence, nearest_shares(areas), strange, np.ones(len(scores))])
         if not vote:
-            found *= cover_of(band, *spans)[row.present, None] ** _COVER_POWER
+            found *= cover_of(band, *spans)[row.present, None] ** COVER_POWER
         values = np.zeros((x.count, channels), np.float32)
         values[row.present] = found
         line, needed = np.empty((x.pixels, channels), np.float32), np.flatnonzero(band.any(0))

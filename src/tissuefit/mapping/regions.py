@@ -49,20 +49,20 @@ def class_features(
         areas = [*traced[~small], *([shapely.multipolygons(traced[small])] if small.any() else [])]
         for area in areas:
             if unfamiliar:
-                yield _feature(area, UNFAMILIAR, UNFAMILIAR_COLOUR, predicted=name)
+                yield feature(area, UNFAMILIAR, UNFAMILIAR_COLOUR, predicted=name)
             else:
-                yield _feature(area, name, colour)
+                yield feature(area, name, colour)
 
 
 def damage_features(boxes: Iterable[Box]) -> Iterator[Feature]:
-    return (_feature(shapely.box(*box), _DAMAGED, _RED) for box in boxes)
+    return (feature(shapely.box(*box), _DAMAGED, _RED) for box in boxes)
 
 
 def outline_features(regions: Mapping[str, Area]) -> Iterator[Feature]:
     for name, area in regions.items():
         if not area.is_empty:
             rounded = repair(shapely.transform(area, lambda points: points.round(2)))
-            yield _feature(rounded, OUTLINE, _DARK, name=name)
+            yield feature(rounded, OUTLINE, _DARK, name=name)
 
 
 def write_features(path: Path, features: Iterable[Feature]) -> None:
@@ -89,7 +89,7 @@ def _within_budget(region: Bools, budget: int) -> tuple[Bools, int]:
         step += 1
 
 
-def _feature(area: Area, label: str, colour: Colour, **more: str) -> Feature:
+def feature(area: Area, label: str, colour: Colour, **more: str) -> Feature:
     classification = {"name": label, "color": colour}
     return {
         "type": "Feature",

@@ -24,7 +24,7 @@ from tissuefit.slides.view import View
 #: About how many patches' worth of slide are read at once.
 _STRIP_PATCHES = 8
 #: Past this, a patch would make unfamiliar every window that only touches it.
-_MOST_UNFAMILIAR = 1.5
+MOST_UNFAMILIAR = 1.5
 
 
 class WindowRow(NamedTuple):
@@ -64,7 +64,7 @@ def patch_rows(
                 scores += np.hstack([head.bias, area_head.bias])
             else:
                 scores = np.hstack([head.scores(features), area_head.scores(features)])
-            strange = classifier.unfamiliarity(features).clip(max=_MOST_UNFAMILIAR).repeat(grid**2)
+            strange = classifier.unfamiliarity(features).clip(max=MOST_UNFAMILIAR).repeat(grid**2)
             advance(count)
             yield np.column_stack([scores, strange]).reshape(count, grid, grid, scores.shape[1] + 1)
 

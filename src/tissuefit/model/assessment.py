@@ -4,13 +4,12 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from tissuefit.common.types import Bools, Floats, Ints, Size
 from tissuefit.data.example import Example, SlidePatch
 from tissuefit.data.splitting import number
 from tissuefit.heads.calibration import Fit, HeldOut, folds_of, hold_out
-from tissuefit.model.expectation import Expectation, expect
+from tissuefit.model.expectation import Expectation, interval, recalls_of
 
 #: A fold learns from fewer groups than the model does, and so understates its due confidence.
 _MORE_GROUPS = 1.2
@@ -81,12 +80,22 @@ def assess(
         sharpness = max(min(_MORE_GROUPS * sharpness, by_image.sharpness(labels) or 0), sharpness)
 
     own, expected = labels[old:], None
-    if (rows := tested(best)).any():
+    rows = tested(best)
+    if len(np.unique(own[rows])) > (0 if old else 1):
+        correct = best.scores[old:][rows].argmax(1) == own[rows]
         together = groups if by_group and groups is not None else units
-        count = 0 if groups is None else int(groups.max()) + 1
-        guesses = best.scores[old:][rows].argmax(1)
-        expected = expect(guesses, own[rows], together[rows], classes, bool(by_group), count)
-        expected = replace(expected, merged=old > 0)
+        ends = interval(correct, together[rows], len(np.unique(units[rows])))
+        accuracy, low, high = np.round([correct.mean(), *ends], 4).tolist()
+        expected = Expectation(
+            accuracy,
+            low,
+            high,
+            split="by group" if by_group else "by image",
+            images=len(correct),
+            groups=0 if groups is None else int(groups.max()) + 1,
+            recalls=recalls_of(correct, own[rows], classes),
+            merged=old > 0,
+        )
     leads = by_image.scores[old:] - np.take_along_axis(by_image.scores[old:], own[:, None], 1)
     np.put_along_axis(leads, own[:, None], -np.inf, 1)
     doubts = np.where(tested(by_image), leads.max(1), -np.inf)

@@ -57,29 +57,23 @@ class Expectation(Struct, frozen=True):
         return f"Split by image: {images}, {cause}. New slides will score lower."
 
 
-def expect(
-    guesses: Ints, labels: Ints, units: Ints, classes: Sequence[str], by_group: bool, groups: int
-) -> Expectation:
-    correct = guesses == labels
-    recalls = {
+def recalls_of(correct: Bools, labels: Ints, classes: Sequence[str]) -> dict[str, float | None]:
+    return {
         name: round(float(correct[labels == code].mean()), 4) if code in labels else None
         for code, name in enumerate(classes)
     }
-    accuracy, low, high = np.round([correct.mean(), *interval(correct, units)], 4).tolist()
-    split: Literal["by group", "by image"] = "by group" if by_group else "by image"
-    return Expectation(accuracy, low, high, split, len(labels), groups, recalls)
 
 
-def interval(correct: Bools, units: Ints) -> Floats:
-    """The wider of Wilson's, and Student's over whole units, which is honest about few of them."""
+def interval(correct: Bools, units: Ints, count: int) -> Floats:
+    """The wider of Wilson's for ``count`` distinct images, and Student's over whole units."""
     from scipy.special import stdtrit
 
-    count, accuracy, codes = len(correct), correct.mean(), np.unique(units, return_inverse=True)[1]
+    accuracy, codes = correct.mean(), np.unique(units, return_inverse=True)[1]
     extra = 1.96**2
     reach = np.sqrt(extra * (count * accuracy * (1 - accuracy) + extra / 4))
     ends = [(count * accuracy + extra / 2 + sign * reach) / (count + extra) for sign in (-1, 1)]
     if freedom := codes.max():
         misses = np.bincount(codes, correct - accuracy)
-        error = np.sqrt(misses @ misses * (freedom + 1) / freedom) / count
+        error = np.sqrt(misses @ misses * (freedom + 1) / freedom) / len(correct)
         ends += [accuracy + sign * error * stdtrit(freedom, 0.975) for sign in (-1, 1)]
     return np.asarray(np.clip([min(ends), max(ends)], 0, 1))

@@ -1,0 +1,161 @@
+"""The classes, and what is drawn in each on each slide. Every change is saved before it counts."""
+
+import threading
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import shapely
+from msgspec.structs import replace
+
+from tissuefit.common.colours import Colour, class_colours
+from tissuefit.common.errors import TissuefitError
+from tissuefit.data.classes import MAX_CLASSES, UNFAMILIAR, plain_name
+from tissuefit.labelling.label_folder import Class, LabelFolder
+from tissuefit.labelling.sheet import Sheet
+from tissuefit.slides.annotations import shapes
+from tissuefit.slides.annotations.files import read_annotations
+from tissuefit.slides.annotations.layers import settle
+from tissuefit.slides.annotations.shapes import Area
+
+#: One slide's areas, by class number. They never overlap, and a drawing is never changed in place.
+Drawing: TypeAlias = dict[int, Area]
+MAX_POINTS, MAX_NAME = 50_000, 100
+_UNDO_STEPS = 200
+
+
+class Stroke(NamedTuple):
+    """A brush's path, or with no radius a polygon's corners. With no class, it erases."""
+
+    points: Sequence[tuple[float, float]]
+    radius: float | None
+    number: int | None
+
+    def area(self, size: tuple[int, int]) -> Area:
+        points = np.array(self.points, float).reshape(-1, 2)
+        numbers = np.append(points, self.radius or 0)
+        if not 0 < len(points) <= MAX_POINTS or not np.abs(numbers).max() < 1e8:
+            raise TissuefitError(f"A stroke takes 1 to {MAX_POINTS:,} points on the slide.")
+        if self.radius is None:
+            area = shapes.repair(shapes.polygon(points))
+        else:
+            path = shapely.linestrings([*points, points[-1]]).simplify(abs(self.radius) / 10)
+            area = path.buffer(self.radius, quad_segs=4)
+        return _polygonal(area.intersection(shapely.box(0, 0, *size)))
+
+
+class Drawings:
+    """Attributes:
+    revision: Rises with every change.
+    """
+
+    def __init__(self, folder: LabelFolder, first_classes: Sequence[str]) -> None:
+        self.classes = folder.classes
+        self.drawn: dict[Sheet, Drawing] = {}
+        self.revision = 0
+        self._folder, self._lock = folder, threading.RLock()
+        self._done: deque[tuple[Sheet, Drawing]] = deque(maxlen=_UNDO_STEPS)
+        self._undone: deque[tuple[Sheet, Drawing]] = deque()
+        for name in first_classes:
+            if name not in (known.origin for known in self.classes):
+                number = self._number(name)
+                self.classes[number] = replace(self.classes[number], origin=name)
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """How many can be undone, and how many redone."""
+        return len(self._done), len(self._undone)
+
+    def load(self, sheet: Sheet, others: Sequence[Path]) -> None:
+        """The studio's own file of a slide has all that was in the ``others`` when it was made."""
+        own = self._folder.file_of(sheet.name)
+        found = [s for f in ([own] if own else others) for s in read_annotations(f).on(sheet.slide)]
+        areas = settle([s for s in found if not s.area.is_empty]).classes if found else {}
+        self.drawn[sheet] = {
+            self._number(plain_name(name, sheet.path)): _polygonal(area)
+            for name, area in areas.items()
+            if name != UNFAMILIAR and not area.is_empty
+        }
+        self._folder.mark(sheet.name, labelled=bool(self.drawn[sheet]))
+
+    def set_class(self, number: int | None, name: str, colour: Colour | None = None) -> int:
+        """Rename or recolour a class, or with no number add one. Returns its number."""
+        with self._lock:
+            name, classes = plain_name(name, "A class"), list(self.classes)
+            others = [c.name.casefold() for n, c in enumerate(classes) if n != number]
+            if name.casefold() in others:
+                raise TissuefitError(f"There is already a class {name!r}. Choose another name.")
+            if name == UNFAMILIAR or shapes.is_ignored(name) or len(name) > MAX_NAME:
+                raise TissuefitError(
+                    f"A class cannot be called {UNFAMILIAR}, end in * or have over {MAX_NAME} "
+                    "letters. Choose another name."
+                )
+            if number is None:
+                number, classes = len(classes), [*classes, _new_class(name, len(classes))]
+            old = classes[self._checked(number, classes)]
+            classes[number] = replace(old, name=name, colour=colour or old.colour)
+            # A colour alone is no reason to take over a slide's own annotations.
+            changed = {
+                sheet.name: areas
+                for sheet, areas in self.drawn.items()
+                if number in areas and (name != old.name or self._folder.file_of(sheet.name))
+            }
+            self._folder.save(classes, changed)
+            self.classes, self.revision = classes, self.revision + 1
+            return number
+
+    def draw(self, sheet: Sheet, stroke: Stroke) -> None:
+        with self._lock:
+            area, before = stroke.area(sheet.size), self.drawn[sheet]
+            after = {
+                number: _polygonal(old.difference(area)) if old.intersects(area) else old
+                for number, old in before.items()
+                if number != stroke.number
+            }
+            if stroke.number is not None:
+                number = self._checked(stroke.number, self.classes)
+                after[number] = _polygonal(area.union(before.get(number, area)))
+            self._change(sheet, {n: its for n, its in sorted(after.items()) if not its.is_empty})
+            self._done.append((sheet, before))
+            self._undone.clear()
+
+    def step(self, *, back: bool) -> Sheet | None:
+        """Undo or redo. Returns the slide that changed."""
+        with self._lock:
+            source, target = (self._done, self._undone) if back else (self._undone, self._done)
+            if not source:
+                return None
+            (sheet, drawing), now = source[-1], self.drawn[source[-1][0]]
+            self._change(sheet, drawing)
+            source.pop()
+            target.append((sheet, now))
+            return sheet
+
+    def _change(self, sheet: Sheet, drawing: Drawing) -> None:
+        self._folder.save(self.classes, {sheet.name: drawing})
+        self.drawn = self.drawn | {sheet: drawing}
+        self.revision += 1
+
+    def _number(self, name: str) -> int:
+        names = [known.name.casefold() for known in self.classes]
+        if name.casefold() not in names:
+            self.classes.append(_new_class(name, len(names)))
+        return [*names, name.casefold()].index(name.casefold())
+
+    @staticmethod
+    def _checked(number: int, classes: Sequence[Class]) -> int:
+        if not 0 <= number < len(classes):
+            raise TissuefitError("That class is not here. Reload the page.")
+        return number
+
+
+def _new_class(name: str, number: int) -> Class:
+    if number >= MAX_CLASSES:
+        raise TissuefitError(f"{name}: the limit is {MAX_CLASSES} classes. Use one of those.")
+    return Class(name, class_colours(number + 1)[-1])
+
+
+def _polygonal(area: Area) -> Area:
+    return shapes.polygonal(np.array([area]))[0]

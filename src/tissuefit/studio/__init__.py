@@ -1,0 +1,1 @@
+"""The studio: a local web page over ``labelling``. It holds no logic."""

@@ -1,0 +1,128 @@
+"""The routes. A slide is known by its number, so no request can name a file."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import imagecodecs
+import shapely
+from fastapi import Body, Depends, FastAPI, HTTPException, Request, Response
+from fastapi import Path as InPath
+from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
+from pydantic import Field, FiniteFloat
+
+from tissuefit.common.errors import TissuefitError
+from tissuefit.labelling.drawings import Stroke
+from tissuefit.labelling.pictures import Kind
+from tissuefit.labelling.sheet import TILE, Sheet
+from tissuefit.labelling.workspace import Workspace
+from tissuefit.studio.guard import STATIC, guard
+
+ASSETS = Path(__file__).with_name("static")
+Point = tuple[FiniteFloat, FiniteFloat]
+View = Annotated[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat], Body(embed=True)]
+Channel = Annotated[int, Field(ge=0, le=255)]
+
+
+def make_app(work: Workspace, token: str) -> FastAPI:
+    app, drawings = FastAPI(openapi_url=None), work.drawings
+    app.middleware("http")(partial(guard, token))
+    app.mount(STATIC, StaticFiles(directory=ASSETS))
+
+    def sheet_of(slide: int) -> Sheet:
+        if not 0 <= slide < len(work.sheets):
+            raise HTTPException(404)
+        return work.sheets[slide]
+
+    @app.exception_handler(TissuefitError)
+    def refuse(request: Request, error: TissuefitError) -> Response:
+        return PlainTextResponse(str(error).encode(errors="replace"), 400)
+
+    @app.get("/")
+    def page() -> Response:
+        return FileResponse(ASSETS / "index.html")
+
+    @app.get("/api/slides/{slide}")
+    def state(sheet: Annotated[Sheet, Depends(sheet_of)]) -> Response:
+        revision, drawn = drawings.revision, drawings.drawn
+        rings = {n: shapely.get_rings(shapely.get_parts(area)) for n, area in drawn[sheet].items()}
+        return _json(
+            revision=revision,
+            folder=str(work.folder),
+            steps=drawings.steps,
+            classes=[{"name": known.name, "colour": known.colour} for known in drawings.classes],
+            slides=[{"name": its.name, "labelled": bool(drawn[its])} for its in work.sheets],
+            size=sheet.size,
+            tile=TILE,
+            mpp=sheet.scan.mpp and sheet.scan.mpp[0],
+            labels={
+                number: [shapely.get_coordinates(ring).round(1).tolist() for ring in its]
+                for number, its in rings.items()
+            },
+        )
+
+    @app.get("/api/slides/{slide}/tiles/{halvings}/{column}/{row}")
+    def tile(
+        sheet: Annotated[Sheet, Depends(sheet_of)],
+        halvings: Annotated[int, InPath(ge=0, le=20)],
+        column: Annotated[int, InPath(ge=0, le=10_000)],
+        row: Annotated[int, InPath(ge=0, le=10_000)],
+    ) -> Response:
+        if (pixels := sheet.tile(2**halvings, column, row)) is None:
+            raise HTTPException(404)
+        return Response(bytes(imagecodecs.jpeg8_encode(pixels.copy(), 88)), media_type="image/jpeg")
+
+    @app.post("/api/slides/{slide}/view")
+    def view(sheet: Annotated[Sheet, Depends(sheet_of)], box: View) -> Response:
+        return _json(revision=drawings.revision, **work.look_at(sheet, box))
+
+    @app.post("/api/slides/{slide}/overlay/{kind}")
+    def overlay(sheet: Annotated[Sheet, Depends(sheet_of)], kind: Kind, box: View) -> Response:
+        if not (found := work.overlay(sheet, box, kind)):
+            return Response(status_code=204)
+        png = bytes(imagecodecs.png_encode(found.pixels, 1))
+        return Response(png, media_type="image/png", headers={"X-Box": json.dumps(found.box)})
+
+    @app.get("/api/slides/{slide}/summary")
+    def summary(sheet: Annotated[Sheet, Depends(sheet_of)]) -> Response:
+        return _json(**work.summary(sheet))
+
+    @app.get("/api/slides/{slide}/suggestions")
+    def suggestions(sheet: Annotated[Sheet, Depends(sheet_of)]) -> Response:
+        return _json(boxes=work.suggestions(sheet))
+
+    @app.post("/api/slides/{slide}/strokes")
+    def draw(
+        sheet: Annotated[Sheet, Depends(sheet_of)],
+        points: Annotated[list[Point], Body()],
+        radius: Annotated[float | None, Body(gt=0)] = None,
+        number: Annotated[int | None, Body()] = None,
+    ) -> Response:
+        work.draw(sheet, Stroke(points, radius, number))
+        return state(sheet)
+
+    @app.post("/api/steps")
+    def step(back: Annotated[bool, Body(embed=True)]) -> Response:
+        sheet = work.step(back=back)
+        return _json(slide=sheet and work.sheets.index(sheet))
+
+    @app.post("/api/classes")
+    def set_class(
+        name: Annotated[str, Body()],
+        number: Annotated[int | None, Body()] = None,
+        colour: Annotated[tuple[Channel, Channel, Channel] | None, Body()] = None,
+    ) -> Response:
+        return _json(number=drawings.set_class(number, name, colour))
+
+    @app.post("/api/model")
+    def save() -> Response:
+        return _json(path=str(work.save_model()))
+
+    return app
+
+
+def _json(**content: Any) -> Response:
+    """In ASCII, as a file's name need not be valid text."""
+    return Response(json.dumps(content), media_type="application/json")
