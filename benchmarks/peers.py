@@ -25,9 +25,9 @@ from benchmarks.mosaic import mosaic, pixel_accuracy, texture, write_slide
 
 PATCH, MPP = 224, 0.5
 DBL = {"method": "pdbl", "encoder": "resnet50", "levels": [PATCH]}
-MODELS = {"ResNet50": DBL, "pdbl": {"method": "pdbl"}, "auto": {}, "fast": {"fast": True}}
+MODELS = {"ResNet50": DBL, "auto": {}, "fast": {"fast": True}}
 #: TIAToolbox would take an hour on the whole slide, so it is given a corner of this side.
-CORNER = 4000
+CORNER = 3000
 
 
 def stained(rows):
@@ -111,7 +111,7 @@ def bare_rate(file):
     queue = openvino.AsyncInferQueue(tissuefit.load(file)._classifier.runner().compiled, 4)
     patch = np.random.default_rng(0).integers(256, size=(1, PATCH, PATCH, 3), dtype=np.uint8)
     start = time.perf_counter()
-    for _ in range(count := 3000):
+    for _ in range(count := 2000):
         queue.start_async({0: patch})
     queue.wait_all()
     return count / (time.perf_counter() - start)
@@ -126,7 +126,7 @@ def tiatoolbox_seconds(folder, programs, picture):
         seconds.append(
             run(programs / "python", script, corner, folder / f"tia-{side}", 104).seconds
         )
-    counts = [((side - PATCH) // 104 + 2) ** 2 for side in (*sides, len(picture))]
+    counts = [(-(-side // 104)) ** 2 for side in (*sides, len(picture))]
     return np.polyval(np.polyfit(counts[:2], seconds, 1), counts[2])
 
 
@@ -156,6 +156,7 @@ def main(folder, wsinfer, tiatoolbox, side=20_000):
         "ResNet50's bare encoder", "", f"{bare:.0f} a second; map has {rates[0] / bare:.0%}", "", ""
     )
     seconds["TIAToolbox, estimated"] = tiatoolbox_seconds(folder, tiatoolbox, picture)
+    row("TIAToolbox, estimated", "", f"{seconds['TIAToolbox, estimated']:.0f}", "", "")
     report("WSInfer, no overlap", *run_wsinfer(folder, wsinfer, PATCH, side))
     report("WSInfer, stride 104", *run_wsinfer(folder, wsinfer, 104, side))
     header("Way", "Seconds", "Times faster than WSInfer at stride 104")

@@ -19,7 +19,7 @@ from benchmarks.mosaic import mosaic, write_slide
 from tissuefit.labelling.drawings import Stroke
 from tissuefit.labelling.opening import Settings, open_workspace
 
-CLASSES, STROKES, RUNS, GOALS = 7, 30, 6, (85, 90)
+CLASSES, STROKES, RUNS, GOALS = 7, 30, 4, (85, 95)
 #: In pixels: a stroke is about a patch long, and as wide as a third of one.
 LENGTH, RADIUS = 240, 40
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tissuefit.common.types import Floats, Pixels, Size
 from tissuefit.features.phantoms import phantoms
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 _PROBE_PATCHES = 4
+_SMALL_LEVEL = 200
 
 
 class Compiled(ABC):
@@ -37,6 +38,9 @@ class Compiled(ABC):
         """Changes whenever the graph does."""
 
     @abstractmethod
+    def describe(self) -> dict[str, Any]: ...
+
+    @abstractmethod
     def build(self, rounding: bool = False) -> nn.Module:
         """The PyTorch graph, with its values rounded to 8 bits if ``rounding``."""
 
@@ -48,7 +52,9 @@ class Compiled(ABC):
     def runner(self) -> Runner:
         probes = partial(phantoms, _PROBE_PATCHES, self.patch_size)
         identity = self.identity if self.module is None else None
-        return devices.start(Program(self.build, self.is_int8, probes, identity), self.device)
+        is_small = min(self.describe()["levels"]) < _SMALL_LEVEL
+        program = Program(self.build, self.is_int8, probes, identity, is_small)
+        return devices.start(program, self.device)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in self.__dict__.items() if name != "runner"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from tissuefit.common.types import Floats
 _BLOCK_ROWS = 2048
 #: From this many samples and features, a minority of the axes is found by iterating, in float32.
 ITERATE_FROM = 6000
-_ITERATIONS, _SPARE_AXES = 3, 0.2
+_SPARE_AXES = 0.2
 
 
 @dataclass(frozen=True)
@@ -116,11 +117,12 @@ def _exact(lower: Floats, count: int) -> tuple[Floats, Floats]:
 
 def _iterated(lower: Floats, count: int) -> tuple[Floats, Floats]:
     """Subspace iteration (Halko et al. 2011). Only the least of the axes are approximate."""
+    times = partial(scipy.linalg.blas.ssymm, 1.0, lower, lower=True)
     shape = round(count * (1 + _SPARE_AXES)), len(lower)
     basis = np.random.default_rng(0).standard_normal(shape, np.float32).T
-    for _ in range(_ITERATIONS):
-        basis = scipy.linalg.blas.ssymm(1.0, lower, basis, lower=True)
-        basis = scipy.linalg.qr(basis, overwrite_a=True, mode="economic", check_finite=False)[0]
-    small = basis.T @ scipy.linalg.blas.ssymm(1.0, lower, basis, lower=True)
+    # Between the two rounds, LU keeps the columns apart at a third of QR's cost.
+    basis = scipy.linalg.lu(times(basis), permute_l=True, overwrite_a=True, check_finite=False)[0]
+    basis = scipy.linalg.qr(times(basis), overwrite_a=True, mode="economic", check_finite=False)[0]
+    small = basis.T @ times(basis)
     values, vectors = _exact(small, len(small))
     return values, basis @ vectors

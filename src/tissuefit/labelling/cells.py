@@ -19,7 +19,7 @@ from tissuefit.runtime.program import Encoded
 
 #: Codes are kept as 16-bit multiples of this.
 _STEP = 1 / 128
-_PATCHES_AT_ONCE = 16
+_CELLS_AT_ONCE = 300
 
 
 class CellStore:
@@ -44,6 +44,7 @@ class CellStore:
             if os.fstat(self._file.fileno()).st_size != size:
                 self._file.truncate(size)
             self._records = np.memmap(self._file, self._record, "r").view(np.ndarray)
+        self._last: tuple[object, Floats] = None, np.zeros(0)
         self.ready = wanted.copy()
         self.ready[wanted] = self._records["done"][: wanted.sum()] > 0
 
@@ -72,21 +73,31 @@ class CellStore:
         return np.asarray(cells.mean((0, 1), np.float32) * _STEP)
 
     def scores(self, rows: Ints, columns: Ints, head: LinearHead, *, by_cell: bool) -> Floats:
-        """(patches, G, G, C), where G is 1 unless ``by_cell``."""
-        codes, grid = self._records["cells" if by_cell else "code"], self.grid if by_cell else 1
-        numbers, weights = self._numbers[rows, columns], np.float32(_STEP) * head.weights
-        found = np.empty((len(numbers) * grid**2, len(head.bias)), np.float32)
+        """(patches, G, G, C), where G is 1 unless ``by_cell``. The last result is remembered."""
+        numbers = self._numbers[rows, columns]
+        asked = numbers.tobytes(), head.content(), by_cell
+        if (last := self._last)[0] != asked:
+            codes = self._records["cells"] if by_cell else self._records["code"][:, None, None]
+            self._last = last = asked, _times(codes, numbers, np.float32(_STEP) * head.weights)
+        return last[1] + head.bias
 
-        def score(part: range) -> None:
-            for start in part:  # A few at a time stay in the processor's cache.
-                some = codes[numbers[start : start + part.step]].reshape(-1, len(weights))
-                np.matmul(
-                    some.astype(np.float32), weights, out=found[start * grid**2 :][: len(some)]
-                )
 
-        starts = range(0, len(numbers), _PATCHES_AT_ONCE * self.grid**2 // grid**2)
-        list(prefetch(score, (starts[n : n + 32] for n in range(0, len(starts), 32))))
-        return np.asarray((found + head.bias).reshape(len(numbers), grid, grid, len(head.bias)))
+def _times(codes: Ints, numbers: Ints, weights: Floats) -> Floats:
+    """``codes[numbers] @ weights``, a few at a time, so that they stay in the processor's cache."""
+    found = np.empty((len(numbers), *codes.shape[1:3], weights.shape[1]), np.float32)
+    step = _CELLS_AT_ONCE // codes.shape[1] ** 2
+
+    def score(starts: range) -> None:
+        for start in starts:
+            some = numbers[start : start + step]
+            is_run = some[-1] - some[0] == len(some) - 1  # Which needs no copy.
+            cells = (codes[some[0] : some[-1] + 1] if is_run else codes[some]).astype(np.float32)
+            results = found[start : start + step].reshape(-1, weights.shape[1])
+            np.matmul(cells.reshape(-1, len(weights)), weights, out=results)
+
+    starts = range(0, len(numbers), step)
+    list(prefetch(score, (starts[n : n + 64] for n in range(0, len(starts), 64))))
+    return found
 
 
 def _opened(path: Path) -> BinaryIO:

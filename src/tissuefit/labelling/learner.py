@@ -27,7 +27,7 @@ from tissuefit.model.colours import ColourPolicy
 from tissuefit.model.expectation import Expectation
 
 #: For each class: the windows that say what is familiar, and how many of them are varied.
-_FAMILIAR, _VARIED = 100, 6
+_FAMILIAR, _VARIED = 40, 6
 #: For each of a first model's classes, the samples that hold it in place.
 _ANCHORS = 30
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from tissuefit.common.claims import claimed
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import PathLike
@@ -92,7 +94,8 @@ def open_workspace(
     geometry = settings.geometry(listed)
     checked = check_slides(listed, lambda path: open_view(path, geometry, settings.scale))
     slides = {c.slide: c.fingerprint for c in checked if c.fingerprint}
-    with claimed(folder, wait=False):
+    # The studio's matrices are small, and idle BLAS threads would spin on the cores that it needs.
+    with claimed(folder, wait=False), threadpool_limits(1, "blas"):
         labels = LabelFolder(folder)
         entries = {s.path: Entry(os.path.abspath(s.path), f, s.patient) for s, f in slides.items()}
         names, near = labels.enter(entries), annotations_near(list(entries), sources)

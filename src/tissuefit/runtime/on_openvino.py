@@ -8,8 +8,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache as once
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import openvino as ov
 from threadpoolctl import threadpool_limits
 
@@ -30,31 +32,33 @@ class NotCompilableError(Exception):
 class OpenVinoRunner:
     def __init__(self, compiled: ov.CompiledModel, precision: str) -> None:
         self.compiled = compiled
-        _, self.grid, _, self.width = compiled.output().shape
+        self._batch, self.grid, _, self.width = compiled.output().shape
         self.name = f"openvino-{precision.partition('-')[0]}"
 
     def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
         # Twice as many requests as run at once, so that no core waits for Python.
         depth = 2 * self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         is_alone = cores() == 1
-        running: deque[ov.InferRequest] = deque()
+        running: deque[tuple[ov.InferRequest, int]] = deque()
 
-        def finish(request: ov.InferRequest) -> Encoded:
+        def finish(request: ov.InferRequest, count: int) -> list[Encoded]:
             request.wait()
-            return Encoded.of(request.get_output_tensor().data[0], weights)
+            return [Encoded.of(c, weights) for c in request.get_output_tensor().data[:count]]
 
+        patches = iter(patches)
         with threadpool_limits(1, "blas"):  # Idle BLAS threads spin, on the cores we need.
-            for patch in patches:
+            while batch := list(islice(patches, self._batch)):
                 full = len(running) == depth
-                request = running.popleft() if full else self.compiled.create_infer_request()
-                if full:
-                    yield finish(request)
-                request.get_input_tensor().data[0] = patch
+                request = running[0][0] if full else self.compiled.create_infer_request()
+                done = finish(*running.popleft()) if full else []
+                np.stack(batch, out=request.get_input_tensor().data[: len(batch)])
                 request.start_async()
-                running.append(request)
-                if is_alone:  # Decoding the next patch now would take a second core.
+                running.append((request, len(batch)))
+                if is_alone:  # Going on now would take a second core.
                     request.wait()
-            yield from map(finish, running)
+                yield from done
+            for request, count in running:
+                yield from finish(request, count)
 
 
 def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
@@ -66,7 +70,7 @@ def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
     # An int8 graph still has float layers, so it comes in two kinds.
     precisions = [f"int8-{kind}" for kind in floats if int8] + floats
     cpu = _core().get_property("CPU", "FULL_DEVICE_NAME"), os.environ.get("ONEDNN_MAX_CPU_ISA")
-    identity = program.identity, ov.get_version(), cpu, precisions
+    identity = program.identity, ov.get_version(), cpu, precisions, program.is_small
     files = {precision: cache.entry(f".{precision}.blob", *identity) for precision in precisions}
 
     for precision, file in files.items():
@@ -93,7 +97,8 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
         int8, _, float_type = precision.rpartition("-")
         hint = {"INFERENCE_PRECISION_HINT": float_type}
         try:
-            model = _convert(program.build(True) if int8 else graph, probes[:1])
+            example = probes if program.is_small else probes[:1]
+            model = _convert(program.build(True) if int8 else graph, example)
             compiled = _core().compile_model(model, "CPU", _throughput() | hint)
             runner = OpenVinoRunner(compiled, precision)
             is_right = reproduces(runner.run(probes), expected)
@@ -110,7 +115,7 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
 
 
 def _throughput() -> dict[str, object]:
-    """A patch on each core. Unpinned, so that two runs on one machine do not take the same."""
+    """A request on each core. Unpinned, so that two runs on one machine do not take the same."""
     count = cores()
     return {"NUM_STREAMS": str(count), "INFERENCE_NUM_THREADS": count, "ENABLE_CPU_PINNING": False}
 

@@ -27,12 +27,14 @@ class Program:
         has_int8: Whether there is an int8 form.
         probes: Makes a few patches on which a compiled graph is checked against PyTorch.
         identity: Changes whenever the graph does. With None, nothing is cached.
+        is_small: Whether its maps are so small that a CPU gains from several patches at once.
     """
 
     build: Callable[[bool], nn.Module]
     has_int8: bool
     probes: Callable[[], Pixels]
     identity: str | None
+    is_small: bool = False
 
 
 class Encoded(NamedTuple):
