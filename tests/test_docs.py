@@ -1,26 +1,91 @@
 import re
+import shlex
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import shapely
+import typer
 
 import tissuefit
+from tests.helpers import DRAWN, write_classes, write_geojson
+from tissuefit.cli.commands import app
+from tissuefit.cli.main import main
+from tissuefit.features.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+#: These wait for a person, a cluster or the papers' data, so they are only parsed.
+NOT_RUN = {"studio", "--scheduler", "reproduce", "tissuefit-labels/labelled.csv"}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_python_examples_run(page, tmp_path, monkeypatch):
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tissuefit ")]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    tissuefit.run_demo(folder := tmp_path_factory.mktemp("docs") / "tissuefit-demo")
+    return folder
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_python_examples_run(page, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    tissuefit.run_demo("tissuefit-demo")
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
-    )
-    exec("\n".join(blocks), {})
+    shutil.copytree(demo, demo.name)
+    exec("\n".join(blocks(page, "python")), {})
     assert (tmp_path / "colon-map" / "overlay.png").is_file()
+
+
+@pytest.fixture
+def study(model_file, slide, tiny_resnet, tmp_path, monkeypatch):
+    """The files that the examples name, and a tiny encoder for every method."""
+    monkeypatch.chdir(tmp_path)
+    for name, method in METHODS.items():
+        if method.encoder:
+            tiny = replace(method, encoder=str(tiny_resnet), levels=(32,), ensemble=())
+            monkeypatch.setitem(METHODS, name, tiny)
+    for seed, name in enumerate(("patches", "new-lab")):
+        write_classes(tmp_path / name, 6, 50 * seed + 500)
+    rows = [f"{file},{file.parent.name},p{file.stem}" for file in Path("new-lab").glob("*/*")]
+    for name in ("labels.csv", "other-patients.csv"):
+        Path(name).write_text("\n".join(["path,label,group", *rows]))
+    for name in ("annotated-slides", "slides", "cohort"):
+        Path(name).mkdir()
+        shutil.copy(slide, f"{name}/case1.tif")
+    left, right = (area for _, area in DRAWN)
+    top, fold = shapely.box(250, 270, 750, 570), shapely.box(0, 0, 99, 99)
+    shapes = ("Tumour", top), ("Carcinoma", left - top), ("Stroma", right), ("Fold", fold)
+    write_geojson(Path("annotated-slides/case1.geojson"), *shapes)
+    Path("cohort.csv").write_text("slide,patient\ncohort/case1.tif,P01")
+    shutil.copy(model_file, "model.tfit")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
+def test_the_commands_run(page, study):
+    for name, *words in commands(page):
+        if NOT_RUN.intersection([name, *words]):
+            typer.main.get_command(app).commands[name].make_context(name, words)
+            continue
+        if name == "compare" and "annotated-slides" in words:  # Its folds need more than one slide.
+            words[words.index("annotated-slides")] = "labels.csv"
+        with pytest.raises(SystemExit, match=r"^0$"):
+            main([name, *words, "--overwrite"])
+        assert Path(words[words.index("-o") + 1]).exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    for name, anchor in links:
+        target = page.parent / (name or page.name)
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]

@@ -9,7 +9,7 @@ import skimage.data
 from PIL import Image
 
 from tissuefit.api import fit
-from tissuefit.common.outputs import check_writable, staged_file
+from tissuefit.common.outputs import check_writable, staged_file, write_csv
 from tissuefit.common.types import PathLike
 from tissuefit.mapping.tissue_map import check_map_folder
 
@@ -57,7 +57,9 @@ def run_demo(folder: PathLike, *, overwrite: bool = False) -> dict[str, dict[str
         for name, patch in patches.items():
             (scratch / name).parent.mkdir(exist_ok=True)
             patch.save(scratch / name)
-        model = fit(scratch)
+        rows = ([name, name.parent.name, "colon"] for name in patches)
+        write_csv(table := Path(scratch, "patches.csv"), ["path", "label", "group"], rows)
+        model = fit(table)
     model.save(folder / "demo.tfit", overwrite=overwrite)
     for path, picture in pictures.items():
         with staged_file(path, overwrite=overwrite) as file:

@@ -1,11 +1,13 @@
 import json
 import shlex
 import shutil
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
 import skimage.data
 
+from benchmarks.browser import studio
 from benchmarks.mosaic import write_slide
 from tests.helpers import (
     DRAWN,
@@ -202,5 +204,10 @@ def test_the_demo_maps_its_image_and_its_next_steps_work(run, tmp_path):
     brown = np.mean(red > blue + 10)
     assert summary["classes"]["epithelium"]["weighted_share"] == pytest.approx(brown, abs=0.08)
     steps = [line.split(maxsplit=1)[1] for line in out.splitlines() if "demo.tfit" in line]
-    assert [run(step.replace("\\", "/"))[0] for step in steps] == [0, 0]
+    assert [run(step.replace("\\", "/"))[0] for step in steps[:2]] == [0, 0]
+    with studio(*shlex.split(out.splitlines()[-1])[2:], cwd=tmp_path) as (address, _):
+        assert (
+            json.load(urlopen(address.replace("/?", "/api/slides/0?")))["classes"][2]["name"]
+            == "stroma"
+        )
     assert "already exists" in run("demo")[2]

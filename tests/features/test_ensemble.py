@@ -35,7 +35,7 @@ def test_a_mirrored_members_cells_stay_where_their_tissue_is(parts):
     torch.testing.assert_close(graph(patches.flip(1)).flip(1), graph(patches))
 
 
-def test_a_model_on_it_is_stored_updated_and_exported(parts, train, unseen, tmp_path, monkeypatch):
+def test_a_model_on_it_is_stored_and_updated(parts, train, unseen, tmp_path, monkeypatch):
     monkeypatch.setitem(methods.METHODS, "fast", methods.Method("", (56,), "ridge", None, parts))
     fitted = tissuefit.fit(train, fast=True, device="cpu")
     fitted.save(tmp_path / "m.tfit")
@@ -45,7 +45,6 @@ def test_a_model_on_it_is_stored_updated_and_exported(parts, train, unseen, tmp_
     assert model.update(unseen).info()["training_images"] == [17] * 3
     tuned = model.update(unseen, replace=True, training=tissuefit.Training(1))
     assert tuned.info()["encoder"] == "vit_small_patch16_224"
-    model.export(tmp_path / "m.onnx", to="onnx")
 
 
 def test_fast_takes_no_other_recipe(train):

@@ -19,7 +19,8 @@ from tissuefit.labelling.drawings import Stroke
 from tissuefit.labelling.opening import Settings, open_workspace
 from tissuefit.labelling.sheet import Surveyed
 
-BLUE, PINK = [(330, 400), (650, 450), (350, 750)], [(820, 350), (980, 500), (830, 780)]
+BLUE = [(330, 400), (650, 450)], [(650, 600), (350, 750)]
+PINK = [(820, 350), (980, 480)], [(980, 620), (830, 780)]
 
 
 @pytest.fixture
@@ -35,10 +36,11 @@ def opened(tiny_resnet, tmp_path):
 
 
 def draw_two(workspace, sheet):
-    for name, points in {"blue": BLUE, "pink": PINK}.items():
+    for name, paths in {"blue": BLUE, "pink": PINK}.items():
         names = [known.name for known in workspace.drawings.classes]
         number = names.index(name) if name in names else workspace.drawings.set_class(None, name)
-        workspace.draw(sheet, Stroke(points, 20, number))
+        for points in paths:
+            workspace.draw(sheet, Stroke(points, 20, number))
     wait_until_read(workspace, sheet)
 
 
@@ -144,6 +146,36 @@ def test_existing_annotations_are_loaded_and_never_changed(opened, slide, tmp_pa
     assert before.items() <= everything_under(tmp_path / "slides").items()
     [row] = read_csv(tmp_path / folder / "labelled.csv")
     assert tissuefit.info(tmp_path / folder / row["annotations"])["classes"]["blue"] == 290_000
+
+
+def test_renames_patients_and_moved_slides_carry_across_launches(opened, slide, picture, tmp_path):
+    shutil.copy(slide, tmp_path / "a.tif")
+    write_slide(tmp_path / "b.tif", np.flipud(picture), 0.5)
+    (tmp_path / "t.csv").write_text("slide,patient\na.tif,P1\nb.tif,P2")
+    with opened(tmp_path / "t.csv") as workspace:
+        draw_two(workspace, workspace.sheets[0])
+    with opened(tmp_path / "b.tif") as workspace:
+        draw_two(workspace, sheet := workspace.sheets[0])
+        workspace.summary(sheet)
+        workspace.drawings.set_class(0, "navy")
+        assert list(tissuefit.load(workspace.save_model()).expected.recalls) == ["navy", "pink"]
+    with opened((tmp_path / "a.tif").rename(tmp_path / "moved.tif")) as workspace:
+        assert [known.name for known in workspace.drawings.classes] == ["navy", "pink"]
+        workspace.draw(workspace.sheets[0], Stroke([(300, 300)], 9, 0))
+        assert list(workspace.drawings.drawn[workspace.sheets[0]]) == [0, 1]
+    rows = read_csv(tmp_path / "labels" / "labelled.csv")
+    assert [(row["path"][-5:], row["patient"]) for row in rows] == [
+        ("d.tif", "P1"),
+        ("b.tif", "P2"),
+    ]
+
+
+def test_a_model_that_would_lack_some_labels_is_not_saved(opened, slide):
+    with opened(slide) as workspace:
+        draw_two(workspace, sheet := workspace.sheets[0])
+        workspace.draw(sheet, Stroke([(50, 50)], 9, workspace.drawings.set_class(None, "glass")))
+        with pytest.raises(TissuefitError, match="glass is drawn only on glass"):
+            workspace.save_model()
 
 
 def test_a_version_1_folder_opens(opened, slide, tmp_path):

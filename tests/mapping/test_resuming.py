@@ -89,9 +89,9 @@ def test_overwriting_maps_everything_once_even_if_it_is_interrupted(
     model.map_all(slides, tmp_path / "out")
     mapped.stop = "c"
     with pytest.raises(KeyboardInterrupt):
-        model.map_all(slides, tmp_path / "out", keep_ink=True, overwrite=True)
+        model.map_all(slides, tmp_path / "out", overwrite=True)
     for _ in range(2):
-        model.map_all(slides, tmp_path / "out", keep_ink=True, overwrite=True)
+        model.map_all(slides, tmp_path / "out", overwrite=True)
     assert mapped == NAMES * 3
 
 
@@ -112,6 +112,15 @@ def test_only_the_same_model_slide_and_settings_are_skipped(
     write_slide(slides / "d.tif", np.flipud(picture), 0.5, 2)
     with pytest.raises(TissuefitError, match=r"out.d.*--overwrite"):
         model.map_all(slides, out)
+
+
+def test_a_slide_that_has_gone_does_not_stop_the_rest(model, slides, mapped, tmp_path):
+    (table := slides / "t.csv").write_text("slide,patient\na.tif,1\nb.tif,2")
+    model.map_all(slides / "a.tif", tmp_path / "out")
+    (slides / "a.tif").unlink()
+    with pytest.warns(UserWarning, match="Going on"), pytest.raises(tissuefit.SlidesFailedError):
+        model.map_all(table, tmp_path / "out")
+    assert mapped == ["a", "b"]
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing(model, slides, mapped, tmp_path, monkeypatch):
@@ -160,3 +169,6 @@ def test_embedding_resumes_too(tiny_resnet, slides, tmp_path, monkeypatch):
     assert done == ["a", "b", "c", "c", "d"]
     with pytest.raises(TissuefitError, match="--overwrite"):
         embed(levels=[32])
+    shutil.copy(slides / "d.tif", slides / "a.tif")
+    with pytest.raises(TissuefitError, match=r"a\.h5: already exists"):
+        embed(levels=[56])

@@ -1,5 +1,6 @@
 import json
 import sys
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -9,6 +10,9 @@ import torch
 import tissuefit
 from tests.helpers import COLOURS, tissue
 from tissuefit import TissuefitError
+from tissuefit.features.ensemble import Part
+from tissuefit.features.methods import METHODS, Method
+from tissuefit.features.recipe import Pooling
 
 HAS_TORCHSCRIPT = torch.__version__ < "2.16"
 #: Blends of the classes, so that the probabilities are not all 0 or 1.
@@ -17,10 +21,14 @@ PATCHES = np.stack(
 )
 
 
-@pytest.fixture(scope="module", params=[("tiny_resnet", [56, 32]), ("tiny_vit", [64])], ids=str)
-def fitted(request, train):
-    encoder, levels = request.getfixturevalue(request.param[0]), request.param[1]
-    return tissuefit.fit(train, encoder=encoder, levels=levels, mpp=0.5, device="torch-cpu")
+@pytest.fixture(scope="module", params=["pyramid", "ensemble"])
+def fitted(request, train, tiny_resnet, tiny_vit):
+    if request.param == "pyramid":
+        options = {"encoder": tiny_resnet, "levels": [56, 32]}
+        return tissuefit.fit(train, mpp=0.5, device="torch-cpu", **options)
+    parts = Part(str(tiny_resnet), 56, Pooling()), Part(str(tiny_vit), 64, Pooling(True, True))
+    with mock.patch.dict(METHODS, fast=Method("", (56,), "ridge", None, parts)):
+        return tissuefit.fit(train, fast=True, mpp=0.5, device="torch-cpu")
 
 
 def test_onnx_runtime_gives_what_predict_does(fitted, tmp_path):

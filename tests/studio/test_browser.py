@@ -70,6 +70,10 @@ def test_draw_watch_reload_save_and_map(launch, slides, slide, tmp_path):
             brush(page, (850, 350), (900, 800))
             let_go(page)
             assert [painted(page, (x, 450)) for x in (600, 970)] == [first, second]
+            for key, x in {"1": 300, "2": 1000}.items():
+                page.keyboard.press(key)
+                brush(page, (x, 700), (x, 800))
+                let_go(page)
             expect(page.locator("#accuracy")).to_have_text(re.compile(r"\d+% to \d+%"))
 
             page.keyboard.press("p")  # Now the pink half is taught to be the first class.

@@ -45,16 +45,20 @@ def claimed(folder: Path, *, wait: bool = True) -> Iterator[None]:
             lock.release()
 
 
-def was_cut_short(folder: Path) -> bool:
-    """Whether a run that was replacing the folder's results did not reach its end."""
-    return (destination(folder) / _UNFINISHED).exists()
+def may_stand(folder: Path, result: Path, overwrite: bool) -> bool:
+    """With ``overwrite``, only a result that was made since the replacing began may be kept."""
+    try:
+        began = (destination(folder) / _UNFINISHED).stat().st_mtime_ns if overwrite else 0
+        return destination(result).stat().st_mtime_ns >= began
+    except FileNotFoundError:
+        return False
 
 
 @contextmanager
 def replacing(folder: Path, overwrite: bool) -> Iterator[None]:
     """Leave a mark if the block does not end, so that the same command resumes."""
     mark = destination(folder) / _UNFINISHED
-    if overwrite:
+    if overwrite and not mark.exists():
         with writing(folder):
             mark.touch()
     yield

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.data.classes import MAX_CLASSES, UNFAMILIAR, plain_name
 from tissuefit.labelling.label_folder import Class, LabelFolder
 from tissuefit.labelling.sheet import Sheet
+from tissuefit.model.classifier import Classifier
 from tissuefit.slides.annotations import shapes
 from tissuefit.slides.annotations.files import read_annotations
 from tissuefit.slides.annotations.layers import settle
@@ -51,14 +52,14 @@ class Drawings:
     revision: Rises with every change.
     """
 
-    def __init__(self, folder: LabelFolder, first_classes: Sequence[str]) -> None:
-        self.classes = folder.classes
+    def __init__(self, folder: LabelFolder, first: Classifier | None) -> None:
+        self.classes = folder.classes_for(first.id if first else None)
         self.drawn: dict[Sheet, Drawing] = {}
         self.revision = 0
         self._folder, self._lock = folder, threading.RLock()
         self._done: deque[tuple[Sheet, Drawing]] = deque(maxlen=_UNDO_STEPS)
         self._undone: deque[tuple[Sheet, Drawing]] = deque()
-        for name in first_classes:
+        for name in first.classes if first else ():
             if name not in (known.origin for known in self.classes):
                 number = self._number(name)
                 self.classes[number] = replace(self.classes[number], origin=name)
@@ -73,16 +74,16 @@ class Drawings:
         own = self._folder.file_of(sheet.name)
         found = [s for f in ([own] if own else others) for s in read_annotations(f).on(sheet.slide)]
         areas = settle([s for s in found if not s.area.is_empty]).classes if found else {}
-        self.drawn[sheet] = {
-            self._number(plain_name(name, sheet.path)): _polygonal(area)
-            for name, area in areas.items()
-            if name != UNFAMILIAR and not area.is_empty
-        }
+        self.drawn[sheet] = self._numbered(areas, sheet.path)
         self._folder.mark(sheet.name, labelled=bool(self.drawn[sheet]))
+        self._folder.note_source(sheet.name, others)
 
     def set_class(self, number: int | None, name: str, colour: Colour | None = None) -> int:
         """Rename or recolour a class, or with no number add one. Returns its number."""
         with self._lock:
+            # A slide that is not open now must take the new name too, or the class would split.
+            closed = self._folder.unopened({sheet.name for sheet in self.drawn})
+            changed = {slide: self._numbered(areas, slide) for slide, areas in closed.items()}
             name, classes = plain_name(name, "A class"), list(self.classes)
             others = [c.name.casefold() for n, c in enumerate(classes) if n != number]
             if name.casefold() in others:
@@ -97,7 +98,7 @@ class Drawings:
             old = classes[self._checked(number, classes)]
             classes[number] = replace(old, name=name, colour=colour or old.colour)
             # A colour alone is no reason to take over a slide's own annotations.
-            changed = {
+            changed = {slide: areas for slide, areas in changed.items() if number in areas} | {
                 sheet.name: areas
                 for sheet, areas in self.drawn.items()
                 if number in areas and (name != old.name or self._folder.file_of(sheet.name))
@@ -134,9 +135,21 @@ class Drawings:
             return sheet
 
     def _change(self, sheet: Sheet, drawing: Drawing) -> None:
+        self._folder.mark(sheet.name, labelled=bool(drawing))
         self._folder.save(self.classes, {sheet.name: drawing})
         self.drawn = self.drawn | {sheet: drawing}
         self.revision += 1
+
+    def _numbered(self, areas: Mapping[str, Area], where: object) -> Drawing:
+        """Names that differ only in letter case are one class."""
+        drawing: Drawing = {}
+        for name, area in areas.items():
+            if name != UNFAMILIAR and not area.is_empty:
+                number = self._number(plain_name(name, where))
+                drawing[number] = _polygonal(
+                    area.union(drawing[number]) if number in drawing else area
+                )
+        return drawing
 
     def _number(self, name: str) -> int:
         names = [known.name.casefold() for known in self.classes]

@@ -23,11 +23,12 @@ _DEEP_ENOUGH = 0.25
 
 
 class Window(NamedTuple):
-    """It starts at this cell, and is drawn as this class."""
+    """It starts at this cell, and is drawn as this class, in this one of its regions."""
 
     sheet: Sheet
     top: int
     left: int
+    region: int
     number: int
 
     @property
@@ -46,11 +47,11 @@ class Examples:
 
     def __init__(self, drawn: Mapping[Sheet, Drawing]) -> None:
         slides = Counter(number for areas in drawn.values() for number in areas)
-        #: For each slide, rows of a window's top, left and class.
+        #: For each slide, rows of a window's top, left, region and class.
         self._places = {
             (sheet, surveyed): np.vstack(
                 [
-                    np.insert(_windows(surveyed, area)[: -(-MAX_WINDOWS // slides[n])], 2, n, 1)
+                    np.insert(_windows(surveyed, area)[: -(-MAX_WINDOWS // slides[n])], 3, n, 1)
                     for n, area in areas.items()
                 ]
             )
@@ -92,7 +93,8 @@ def _corners(surveyed: Surveyed, places: Ints) -> tuple[Ints, Ints]:
 def _windows(surveyed: Surveyed, area: Area) -> Ints:
     found = [_in_region(surveyed, region) for region in shapely.to_wkb(shapely.get_parts(area))]
     turns = np.concatenate([np.arange(len(places)) for places in found])
-    return np.vstack(found)[np.argsort(turns, kind="stable")]
+    regions = np.arange(len(found)).repeat([len(places) for places in found])
+    return np.column_stack([np.vstack(found), regions])[np.argsort(turns, kind="stable")]
 
 
 @lru_cache(50_000)

@@ -18,8 +18,23 @@ from tissuefit.model.fingerprints import Fingerprints
 _WINDOWS = 240
 
 
+def _check_all_read(learner: Learner) -> None:
+    """A model that lacked some of the labels would look no different."""
+    examples, drawn = learner.examples(), learner.drawings.drawn
+    for sheet in (sheet for sheet, areas in drawn.items() if areas):
+        if sheet.error:
+            raise TissuefitError(f"Its labels cannot be learnt: {sheet.error}")
+        if (waiting := examples.waiting(sheet)) is None or waiting.any():
+            raise TissuefitError(f"The labels on {sheet.name} are still being read. Save shortly.")
+    if lesson := learner.lesson():
+        for number in sorted({n for areas in drawn.values() for n in areas} - set(lesson.numbers)):
+            name = learner.drawings.classes[number].name
+            raise TissuefitError(f"{name} is drawn only on glass. Draw it on tissue, or erase it.")
+
+
 def classifier_of(learner: Learner, method: str, mpp: float | None) -> Classifier:
-    lesson, sharpness, familiarity, expected = learner.check()
+    _check_all_read(learner)
+    lesson, sharpness, familiarity, expected, _ = learner.check()
     if lesson is None:
         raise TissuefitError("There is no model yet. Draw on the tissue in two classes first.")
     first, extractor, coding = learner.first, learner.extractor, learner.coding

@@ -2,17 +2,20 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from tissuefit.common.errors import explained
 from tissuefit.common.outputs import check_writable, destination, staged_file, write_csv, write_json
 from tissuefit.mapping.naming import name_slides
 from tissuefit.mapping.regions import feature, write_features
+from tissuefit.slides.annotations.files import read_annotations
+from tissuefit.slides.annotations.layers import settle
 from tissuefit.slides.annotations.shapes import Area
 
 RECORD, TABLE = "studio.json", "labelled.csv"
@@ -31,6 +34,8 @@ class Entry(Struct):
     slide_id: str
     patient: str | None
     labelled: bool = False
+    #: The user's own annotation file, if it has just one.
+    annotations: str | None = None
 
 
 class _Record(Struct):
@@ -39,6 +44,8 @@ class _Record(Struct):
     #: A file in the folder is ours only if its slide is here, with ``owned`` naming it.
     slides: dict[str, Entry]
     owned: list[str]
+    #: The id of the model to which the classes' origins refer.
+    model: str | None = None
 
 
 class LabelFolder:
@@ -52,9 +59,14 @@ class LabelFolder:
                 self._record = msgspec.convert(json.loads(file.read_bytes()), _Record)
         check_writable(path / TABLE, overwrite=file.exists())
 
-    @property
-    def classes(self) -> list[Class]:
-        return list(self._record.classes)
+    def classes_for(self, model: str | None) -> list[Class]:
+        record = self._record
+        if model and model != record.model:
+            record.model, record.classes = model, [replace(c, origin=None) for c in record.classes]
+        return list(record.classes)
+
+    def patient_of(self, name: str) -> str | None:
+        return self._record.slides[name].patient
 
     def enter(self, slides: Mapping[Path, Entry]) -> dict[Path, str]:
         """Name each slide's file. It is the one that it had before, and never anyone else's."""
@@ -66,11 +78,25 @@ class LabelFolder:
         names = {
             p: places[key] for p, e in slides.items() if (key := (e.path, e.slide_id)) in places
         }
+        gone = {old.slide_id: name for name, old in known.items() if not os.path.exists(old.path)}
+        for path, entry in slides.items():  # One that was moved or renamed.
+            if path not in names and entry.slide_id in gone:
+                names[path] = gone.pop(entry.slide_id)
         rest = {path: entry.slide_id for path, entry in slides.items() if path not in names}
         unclaimed = {name: its for name, its in earlier.items() if name not in names.values()}
         names |= name_slides(rest, unclaimed, [*foreign, *known])
-        known.update({names[path]: entry for path, entry in slides.items()})
+        now = {entry.path: entry.slide_id for entry in slides.values()}
+        for old in known.values():  # Its labels do not fit a scan that has taken its place.
+            old.labelled &= now.get(old.path, old.slide_id) == old.slide_id
+        for path, entry in slides.items():
+            entry.patient = entry.patient or known.get(names[path], entry).patient
+            known[names[path]] = entry
         return names
+
+    def unopened(self, opened: Collection[str]) -> dict[str, dict[str, Area]]:
+        """The areas, by class name, in the studio's files of all other slides."""
+        files = {name: self.file_of(name) for name in self._record.owned if name not in opened}
+        return {name: settle(read_annotations(f).shapes).classes for name, f in files.items() if f}
 
     def file_of(self, name: str) -> Path | None:
         """The slide's labels, if it has been drawn on here."""
@@ -83,6 +109,11 @@ class LabelFolder:
     def mark(self, name: str, *, labelled: bool) -> None:
         self._record.slides[name].labelled = labelled
 
+    def note_source(self, name: str, files: Sequence[Path]) -> None:
+        self._record.slides[name].annotations = (
+            os.path.abspath(files[0]) if len(files) == 1 else None
+        )
+
     def save(self, classes: Sequence[Class], drawn: Mapping[str, Mapping[int, Area]]) -> None:
         """Write the classes, and each of these slides' areas by class."""
         record = self._record
@@ -90,8 +121,6 @@ class LabelFolder:
             check_writable(self.path / f"{name}.geojson", overwrite=False)
             record.owned.append(name)
         record.classes = list(classes)
-        for name, areas in drawn.items():
-            self.mark(name, labelled=bool(areas))
         with staged_file(self.path / RECORD, overwrite=True) as scratch:
             write_json(scratch, msgspec.to_builtins(record))
         for name, areas in drawn.items():
@@ -99,9 +128,9 @@ class LabelFolder:
             with staged_file(self.path / f"{name}.geojson", overwrite=True) as scratch:
                 write_features(scratch, features)
         rows = [
-            [entry.path, entry.patient or name, os.path.join(".", f"{name}.geojson") * own]
+            [entry.path, entry.patient or name, own or entry.annotations or ""]
             for name, entry in record.slides.items()
-            for own in [name in record.owned]
+            for own in [name in record.owned and os.path.join(".", f"{name}.geojson")]
             if entry.labelled
         ]
         with staged_file(self.path / TABLE, overwrite=True) as scratch:

@@ -1,6 +1,7 @@
 """The model that follows the drawings: a head at once, and how far to trust it a moment later."""
 
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from tissuefit.common.types import Floats, Ints
 from tissuefit.data.augmenting import undersample
 from tissuefit.data.example import Example, SlidePatch
 from tissuefit.data.patches import cuts
+from tissuefit.data.splitting import number
 from tissuefit.data.variations import variations
 from tissuefit.features.methods import AnyExtractor
 from tissuefit.heads.familiarity import Familiarity
@@ -49,6 +51,19 @@ class Trust(NamedTuple):
     sharpness: float | None = None
     familiarity: Familiarity | None = None
     expected: Expectation | None = None
+    #: The classes' names when it was checked.
+    names: tuple[str, ...] = ()
+
+
+def _by_turns(windows: Sequence[Window]) -> Ints:
+    """A window for each patch that has any, with every region's first before any one's second."""
+    taken: Counter[object] = Counter()
+    turns = {}
+    for row, window in enumerate(windows):
+        if (patch := (window.sheet, window.nearest_patch)) not in turns:
+            taken[region := (window.sheet, window.number, window.region)] += 1
+            turns[patch] = taken[region], window.region, row
+    return np.array([row for *_, row in sorted(turns.values())])
 
 
 class Learner:
@@ -104,9 +119,12 @@ class Learner:
             lesson = self.lesson()
             if lesson is None or not lesson.windows:
                 self.trust = Trust(lesson, None, self.first.familiarity if self.first else None)
-            elif lesson is not self.trust.lesson:
+            elif lesson is not self.trust.lesson or self.trust.names != self.names_in(lesson):
                 self.trust = self._check(lesson)
             return self.trust
+
+    def names_in(self, lesson: Lesson) -> tuple[str, ...]:
+        return tuple(self.drawings.classes[n].name for n in lesson.numbers)
 
     def examples_of(self, windows: Sequence[Window]) -> list[Example]:
         sources = [window.surveyed.item(window.top, window.left).source for window in windows]
@@ -148,22 +166,23 @@ class Learner:
         return codes[rows], labels[rows]
 
     def _check(self, lesson: Lesson) -> Trust:
-        windows, numbers, codes, labels, _ = lesson
+        windows, _, codes, labels, _ = lesson
         given, size = np.ones(len(windows), bool), self.extractor.patch_size
-        samples = Samples(codes, labels, self.examples_of(windows), given, size)
-        names = [self.drawings.classes[number].name for number in numbers]
+        # A region's windows overlap, so it is held out whole.
+        regions = number([(window.sheet, window.number, window.region) for window in windows])
+        samples = Samples(codes, labels, self.examples_of(windows), given, size, regions)
+        names = self.names_in(lesson)
         fit = learning.correct if self.first else learning.fit_afresh
         found = assess(samples, names, fit, None, None)
         # Corrections are drawn where a model is wrong, so they say little of its confidence.
         sharpness = None if self.first else found.sharpness
-        return Trust(lesson, sharpness, self._familiarity(lesson, samples), found.expected)
+        return Trust(lesson, sharpness, self._familiarity(lesson, samples), found.expected, names)
 
     def _familiarity(self, lesson: Lesson, samples: Samples) -> Familiarity | None:
         if self.first and not self.first.familiarity:
             return None
         labels = lesson.labels[-len(lesson.windows) :]
-        distinct = {(w.sheet, w.nearest_patch): row for row, w in enumerate(lesson.windows)}
-        rows = np.sort(list(distinct.values()))
+        rows = _by_turns(lesson.windows)
         rows = np.concatenate([rows[labels[rows] == n][:_FAMILIAR] for n in np.unique(labels)])
         patches = [(lesson.windows[n].surveyed, *lesson.windows[n].nearest_patch) for n in rows]
         features = np.array([its.store.features(row, column) for its, row, column in patches])

@@ -99,14 +99,12 @@ def open_workspace(
         labels = LabelFolder(folder)
         entries = {s.path: Entry(os.path.abspath(s.path), f, s.patient) for s, f in slides.items()}
         names, near = labels.enter(entries), annotations_near(list(entries), sources)
-        drawings = Drawings(labels, settings.first.classes if settings.first else ())
+        drawings = Drawings(labels, settings.first)
         for slide, fingerprint in slides.items():
             with open_view(slide.path, geometry, settings.scale) as view:
-                scan, name = (
-                    Scan(slide.path, view.mpp, geometry.mpp, fingerprint),
-                    names[slide.path],
-                )
-                sheet = Sheet(name, scan, view.slide.size, slide.patient or name)
+                name = names[slide.path]
+                scan = Scan(slide.path, view.mpp, geometry.mpp, fingerprint)
+                sheet = Sheet(name, scan, view.slide.size, labels.patient_of(name) or name)
             files = slide.annotations or near.get(slide.path, [])
             drawings.load(sheet, [file for file in files if not labels.owns(file)])
         workspace = Workspace(

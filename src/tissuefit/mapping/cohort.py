@@ -11,7 +11,7 @@ from tissuefit.common import claims
 from tissuefit.common.errors import OutputError, TissuefitError
 from tissuefit.common.outputs import destination
 from tissuefit.common.types import PathLike
-from tissuefit.data.slide_list import Listed, list_slides
+from tissuefit.data.slide_list import SUMMARY, Listed, list_slides
 from tissuefit.mapping import results_folder
 from tissuefit.mapping.batch import Checked, check_slides, finish_each, raise_failures
 from tissuefit.mapping.mapper import map_slide, open_view, stamp_of
@@ -80,14 +80,16 @@ def _finished(
     request: Request, slides: Mapping[str, Checked], results: ResultsFolder, overwrite: bool
 ) -> dict[str, Summary]:
     """The maps that need not be made again. Refuses if another would be lost."""
-    finished, resumes = {}, not overwrite or claims.was_cut_short(results.path)
+    finished = {}
     for name, (slide, fingerprint, _) in slides.items():
-        old, folder = results.summaries.get(name, {}), results.path / name
-        stamp = stamp_of(*request, slide.path, fingerprint, slide.regions) if fingerprint else None
-        if resumes and stamp and stamp.is_of(old) and is_whole(folder, old):
-            finished[name] = old
-        else:
-            check_map_folder(folder, overwrite=overwrite or bool(stamp and stamp.is_like(old)))
+        if fingerprint:
+            old, folder = results.summaries.get(name, {}), results.path / name
+            stamp = stamp_of(*request, slide.path, fingerprint, slide.regions)
+            is_done = stamp.is_of(old) and is_whole(folder, old)
+            if is_done and claims.may_stand(results.path, folder / SUMMARY, overwrite):
+                finished[name] = old
+            else:
+                check_map_folder(folder, overwrite=overwrite or stamp.is_like(old))
     if finished:
         _log.info("Already mapped: %d of %d slides", len(finished), len(slides))
     return finished

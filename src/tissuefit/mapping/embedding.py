@@ -20,10 +20,10 @@ from tissuefit.common.version import VERSION
 from tissuefit.data.labelled import Geometry
 from tissuefit.data.slide_list import list_slides
 from tissuefit.features.methods import AnyExtractor
-from tissuefit.mapping.batch import check_slides, finish_each, raise_failures
+from tissuefit.mapping.batch import Checked, check_slides, finish_each, raise_failures
 from tissuefit.mapping.lattice import lay_windows
 from tissuefit.mapping.mapper import open_view
-from tissuefit.mapping.naming import name_slides
+from tissuefit.mapping.naming import name_slides, place_of
 from tissuefit.mapping.stamps import Stamp
 from tissuefit.mapping.windows import read_windows
 from tissuefit.runtime.workers import Workers
@@ -67,13 +67,11 @@ def embed_slides(
     errors = [checked.error for checked in slides if checked.error]
     with claims.claimed(folder):
         earlier = _earlier(folder)
-        identities = {name: (old["slide"], old["slide_id"]) for name, old in earlier.items()}
-        names = name_slides({c.slide.path: c.fingerprint for c in slides}, identities)
-        files, jobs, resumes = {}, {}, not overwrite or claims.was_cut_short(folder)
+        names, files, jobs = _names(slides, earlier), {}, {}
         for path, fingerprint in ((c.slide.path, c.fingerprint) for c in slides if c.fingerprint):
             name, stamp = names[path], request.stamp(path, fingerprint)
             files[name], old = folder / f"{name}.h5", earlier.get(name, {})
-            if not (resumes and stamp.is_of(old)):
+            if not (stamp.is_of(old) and claims.may_stand(folder, files[name], overwrite)):
                 check_writable(files[name], overwrite=overwrite or stamp.is_like(old))
                 jobs[name] = workers.place(path), workers.place(files[name])
         if len(jobs) < len(files):
@@ -92,6 +90,15 @@ def embed_slides(
     return files
 
 
+def _names(slides: Sequence[Checked], earlier: dict[str, dict[str, Any]]) -> dict[Path, str]:
+    places = {old.get("place"): name for name, old in earlier.items()}
+    named = {c.slide.path: places[p] for c in slides if (p := place_of(c.slide.path)) in places}
+    others = earlier.keys() - named.values()
+    identities = {name: (earlier[name]["slide"], earlier[name]["slide_id"]) for name in others}
+    rest = {c.slide.path: c.fingerprint for c in slides if c.slide.path not in named}
+    return named | name_slides(rest, identities, earlier)
+
+
 def _embed_one(request: Request, job: tuple[Path, Path]) -> None:
     slide, file = job
     with (
@@ -102,6 +109,7 @@ def _embed_one(request: Request, job: tuple[Path, Path]) -> None:
         h5py.File(opened, "w") as store,
     ):
         store.attrs.update(request.stamp(slide, view.slide.fingerprint())._asdict())
+        store.attrs["place"] = place_of(slide)
         _embed(request.extractor, view, store, file.stem, request.keep_ink)
 
 

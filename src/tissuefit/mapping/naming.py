@@ -1,5 +1,7 @@
 """A distinct, safe name for each slide's results."""
 
+import hashlib
+import os
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -40,6 +42,11 @@ def name_slides(
         taken.add(name.casefold())
         named[path] = name
     return named
+
+
+def place_of(path: Path) -> str:
+    """Where a file lies, as a hash: a slide that is replaced there keeps its name."""
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
 
 
 def _stem(path: Path) -> str:

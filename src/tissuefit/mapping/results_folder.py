@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,7 +23,7 @@ from tissuefit.common.outputs import (
 from tissuefit.data.slide_list import SUMMARY, Listed
 from tissuefit.mapping import tables
 from tissuefit.mapping.batch import Checked
-from tissuefit.mapping.naming import name_slides
+from tissuefit.mapping.naming import name_slides, place_of
 from tissuefit.mapping.page import render
 from tissuefit.mapping.ratios import Ratio
 from tissuefit.mapping.tables import Entry, Summary
@@ -62,7 +61,7 @@ class ResultsFolder:
         """Each slide's folder. One that was tried from the same place before keeps its name."""
         entries = self._record.slides
         places = {entry.source: name for name, entry in entries.items()}
-        named = {c.slide.path: places[s] for c in slides if (s := _source(c.slide.path)) in places}
+        named = {c.slide.path: places[s] for c in slides if (s := place_of(c.slide.path)) in places}
         kept = set(named.values())
         earlier = {
             name: (old["slide"], old["slide_id"])
@@ -74,8 +73,8 @@ class ResultsFolder:
 
     def retire(self, slides: Sequence[Listed]) -> None:
         """A slide that its table no longer lists loses its patient, or its failure."""
-        tables = {_source(slide.table) for slide in slides if slide.table}
-        listed, entries = {_source(slide.path) for slide in slides}, self._record.slides
+        tables = {place_of(slide.table) for slide in slides if slide.table}
+        listed, entries = {place_of(slide.path) for slide in slides}, self._record.slides
         gone = [
             n
             for n, entry in entries.items()
@@ -101,9 +100,9 @@ class ResultsFolder:
         self, name: str, slide: Listed, summary: Summary | None, error: str | None, trained: bool
     ) -> None:
         """Remember how a slide ended. Without a table, what was known of its patient is kept."""
-        entries, source = self._record.slides, _source(slide.path)
+        entries, source = self._record.slides, place_of(slide.path)
         entry = Entry(slide.path.name, source, slide.patient, dict(slide.columns), error, trained)
-        entry.table = _source(slide.table) if slide.table else None
+        entry.table = place_of(slide.table) if slide.table else None
         for other in sorted({name, self._places.get(source, name)} & entries.keys()):
             if (old := entries.pop(other)).patient and not slide.patient:
                 entry = msgspec.structs.replace(old, source=source, error=error)
@@ -160,7 +159,3 @@ def _read_summaries(folder: Path) -> dict[str, Summary]:
 
 def _hash(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
-
-
-def _source(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]

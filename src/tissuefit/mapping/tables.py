@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from tissuefit.mapping.measures import MEASURES
 from tissuefit.mapping.ratios import Ratio
-from tissuefit.mapping.tissue_map import MEASURES
 
 AREAS, SLIDES, PATIENTS, REGION_AREAS = NAMES = (
     "areas.csv",

@@ -14,33 +14,21 @@ from PIL import Image
 
 from tissuefit.common.colours import class_colours
 from tissuefit.common.outputs import check_writable, destination, staged_set, write_json
-from tissuefit.common.types import Bools, Ints, PathLike, Pixels, Size
+from tissuefit.common.types import PathLike, Pixels, Size
 from tissuefit.common.version import VERSION
 from tissuefit.data.slide_list import MASK, SUMMARY, is_map_folder
 from tissuefit.mapping import regions, scopes
 from tissuefit.mapping.mask_file import write_mask, write_probabilities
 from tissuefit.mapping.masks import Painted
+from tissuefit.mapping.measures import EVERYWHERE, Figures, Measurer
 from tissuefit.mapping.overlay import draw_overlay
 from tissuefit.mapping.suggestions import SIDE
-from tissuefit.slides.raster import Window, rasterise
+from tissuefit.slides.raster import rasterise
 from tissuefit.slides.scale import Mpp
 from tissuefit.slides.slide import Box
 
 OVERLAY, REGIONS, PROBABILITIES = "overlay.png", "regions.geojson", "probabilities.ome.tif"
 SUGGESTIONS = "suggestions.geojson"
-MEASURES = (
-    "area_mm2",
-    "share",
-    "weighted_area_mm2",
-    "weighted_share",
-    "area_px",
-    "weighted_area_px",
-    "unfamiliar_area_mm2",
-    "unfamiliar_area_px",
-)
-_EVERYWHERE = slice(0, None), slice(0, None)
-
-Areas = dict[str, dict[str, float | None]]
 
 
 def check_map_folder(folder: Path, *, overwrite: bool) -> None:
@@ -53,10 +41,6 @@ def is_whole(folder: Path, summary: dict[str, Any]) -> bool:
     optional = {PROBABILITIES: summary["probabilities"], scopes.WITHIN: summary["within"]}
     names = MASK, OVERLAY, REGIONS, SUGGESTIONS, *(name for name, has in optional.items() if has)
     return all((destination(folder) / name).is_file() for name in names)
-
-
-def _or_unknown(figures: dict[str, float | None], known: bool) -> dict[str, float | None]:
-    return figures if known else dict.fromkeys(figures)
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,7 +98,7 @@ class TissueMap:
         return self.slide_size[0] / self.mask.shape[1], self.slide_size[1] / self.mask.shape[0]
 
     @property
-    def areas(self) -> Areas:
+    def areas(self) -> dict[str, Figures]:
         """For each class, its area and share of the tissue: by top class, and weighted.
 
         With regions, these are of the tissue inside them, and None if there is none.
@@ -148,7 +132,7 @@ class TissueMap:
             "unfamiliar_mask_value": int(self._beyond),
             "suggestions": self.suggestions,
             "regions": self._by_region,
-            **self._area("ink_", self.ink),
+            **self._measurer.area("ink_", self.ink),
             "damaged_tiles": len(self.damaged),
             "smallest_structure_um": round(self.window_px * mpp_x, 1) if mpp_x else None,
             "smallest_structure_px": round(self.window_px),
@@ -211,51 +195,20 @@ class TissueMap:
     @cached_property
     def _measured(self) -> dict[str, Any]:
         if self.regions is None:
-            return self._measure(_EVERYWHERE, None)
-        return self._measure(
-            _EVERYWHERE, scopes.cover(self.regions, self.slide_size, self.mask.shape)
+            return self._measurer.measure(EVERYWHERE, None)
+        return self._measurer.measure(
+            EVERYWHERE, scopes.cover(self.regions, self.slide_size, self.mask.shape)
         )
 
     @cached_property
     def _by_region(self) -> dict[str, Any] | None:
         return self.regions and {
-            name: self._measure(*rasterise(area, self.pixel_size, self.mask.shape))
+            name: self._measurer.measure(*rasterise(area, self.pixel_size, self.mask.shape))
             for name, area in self.regions.items()
         }
 
-    def _measure(self, window: Window, inside: Bools | None) -> dict[str, Any]:
-        """An empty slide has no tissue, but of an empty region nothing is known."""
-        guesses, counted = self.painted.guesses[window], self.painted.counted[window]
-        tissue = guesses > 0 if inside is None else (guesses > 0) & inside
-
-        def tally(labels: Pixels) -> Ints:
-            return np.bincount(labels, minlength=len(self.classes) + 1)[1:]
-
-        top, whole = tally(counted[tissue]), int(np.count_nonzero(tissue))
-        strange = tally(guesses[tissue & self.painted.unfamiliar[window]])
-        weighted = self.painted.shares.pixels(window, tissue & (counted > 0))
-        known = self.provenance["model"]["marks_unfamiliar"]
-        classes = {
-            name: self._figures("", top[index], top.sum())
-            | self._figures("weighted_", weighted[index], top.sum())
-            | _or_unknown(self._area("unfamiliar_", strange[index]), known)
-            for index, name in enumerate(self.classes)
-        }
-        measured = inside is None or bool(whole)
-        return {
-            **_or_unknown(self._area("tissue_", whole), measured),
-            **_or_unknown(self._figures("unfamiliar_", strange.sum(), whole), measured and known),
-            "mostly_unfamiliar": bool(2 * strange.sum() > whole),
-            "classes": {name: _or_unknown(its, measured) for name, its in classes.items()},
-        }
-
-    def _figures(self, prefix: str, pixels: float, whole: float) -> dict[str, float | None]:
-        share = round(float(pixels / whole), 6) if whole else None
-        return self._area(prefix, pixels) | {f"{prefix}share": share}
-
-    def _area(self, prefix: str, pixels: float) -> dict[str, float | None]:
-        area = float(pixels) * math.prod(self.pixel_size)
-        return {
-            f"{prefix}area_mm2": round(area * math.prod(self.mpp) / 1e6, 6) if self.mpp else None,
-            f"{prefix}area_px": round(area),
-        }
+    @property
+    def _measurer(self) -> Measurer:
+        sizes = math.prod(self.pixel_size), math.prod(self.mpp) if self.mpp else None
+        marks = self.provenance["model"]["marks_unfamiliar"]
+        return Measurer(self.painted, self.classes, *sizes, marks)

@@ -26,9 +26,13 @@ class Samples(NamedTuple):
     #: Which of the examples are the user's, and not our copies.
     given: Bools
     patch: Size
+    #: The units, where more is known of which examples are alike than where they lie.
+    alike: Ints | None = None
 
     def units(self) -> Ints:
         """For each example, a number that its copies, and its neighbours on a slide, share."""
+        if self.alike is not None:
+            return self.alike
         return number([_unit(example, self.patch) for example in self.examples])
 
     def groups(self) -> Ints | None:
@@ -54,7 +58,7 @@ def assess(
         quick: Makes a ridge, to rank the labels, if that is not the model's kind.
         unseen: If the encoder was trained, the examples that it never saw. Only they are tested.
     """
-    features, labels, examples, given, _ = samples
+    features, labels, examples, given, *_ = samples
     old = len(labels) - len(examples)
     units, groups = samples.units(), samples.groups()
     if unseen is not None and groups is not None and np.isin(groups[unseen], groups[~unseen]).any():

@@ -1,0 +1,70 @@
+"""The areas and shares of a map, or of a part of it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tissuefit.common.types import Bools, Ints, Pixels
+from tissuefit.mapping.masks import Painted
+from tissuefit.slides.raster import Window
+
+MEASURES = (
+    *("area_mm2", "share", "weighted_area_mm2", "weighted_share", "area_px", "weighted_area_px"),
+    *("unfamiliar_area_mm2", "unfamiliar_area_px"),
+)
+EVERYWHERE = slice(0, None), slice(0, None)
+
+Figures = dict[str, float | None]
+
+
+class Measurer(NamedTuple):
+    """Attributes:
+    pixel: The area of one of the mask's pixels, in the slide's.
+    square_microns: The area of one of the slide's pixels, if it has a scale.
+    marks_unfamiliar: Whether the model does. If not, that area is unknown, and not 0.
+    """
+
+    painted: Painted
+    classes: tuple[str, ...]
+    pixel: float
+    square_microns: float | None
+    marks_unfamiliar: bool
+
+    def measure(self, window: Window, inside: Bools | None) -> dict[str, Any]:
+        """An empty slide has no tissue, but of an empty region nothing is known."""
+        guesses, counted = self.painted.guesses[window], self.painted.counted[window]
+        tissue = guesses > 0 if inside is None else (guesses > 0) & inside
+        top, whole = self._tally(counted[tissue]), int(np.count_nonzero(tissue))
+        strange = self._tally(guesses[tissue & self.painted.unfamiliar[window]])
+        weighted = self.painted.shares.pixels(window, tissue & (counted > 0))
+        classes = {
+            name: self._figures("", top[index], top.sum())
+            | self._figures("weighted_", weighted[index], top.sum())
+            | _or_unknown(self.area("unfamiliar_", strange[index]), self.marks_unfamiliar)
+            for index, name in enumerate(self.classes)
+        }
+        known, unfamiliar = inside is None or bool(whole), float(strange.sum())
+        return {
+            **_or_unknown(self.area("tissue_", whole), known),
+            **_or_unknown(
+                self._figures("unfamiliar_", unfamiliar, whole), known and self.marks_unfamiliar
+            ),
+            "mostly_unfamiliar": 2 * unfamiliar > whole,
+            "classes": {name: _or_unknown(its, known) for name, its in classes.items()},
+        }
+
+    def area(self, prefix: str, pixels: float) -> Figures:
+        area = float(pixels) * self.pixel
+        in_mm2 = round(area * self.square_microns / 1e6, 6) if self.square_microns else None
+        return {f"{prefix}area_mm2": in_mm2, f"{prefix}area_px": round(area)}
+
+    def _figures(self, prefix: str, pixels: float, whole: float) -> Figures:
+        share = round(float(pixels / whole), 6) if whole else None
+        return self.area(prefix, pixels) | {f"{prefix}share": share}
+
+    def _tally(self, labels: Pixels) -> Ints:
+        return np.bincount(labels, minlength=len(self.classes) + 1)[1:]
+
+
+def _or_unknown(figures: Figures, known: bool) -> Figures:
+    return figures if known else dict.fromkeys(figures)
