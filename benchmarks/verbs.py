@@ -2,15 +2,14 @@
 
 Usage: python -m benchmarks.verbs [--large]
 
-The targets are 0.3 s for --help, 2 GB for map and 8 GB for a fit at the paper's size. --large adds
-a slide of 60,000 pixels a side with no pyramid, and a fit on 100,000 patches: a quarter of an hour.
+The targets are 0.3 s for --help, 1.5 s to predict one image and 1.5 GB for map. --large adds a
+slide of 60,000 pixels a side with no pyramid, and 100,000 patches: a quarter of an hour.
 """
 
 import os
 import shutil
 import sys
 import tempfile
-import time
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -19,35 +18,14 @@ import tifffile
 
 import tissuefit
 from benchmarks.datasets import DATA, halves, read_rows, tiles_by_class, write_rows
-from benchmarks.measure import TISSUEFIT, header, machine, row, run
+from benchmarks.measure import TISSUEFIT, header, machine, row, run, timed
 from benchmarks.mosaic import mosaic, write_slide
-
-
-def seconds(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def report(name, command, call=None, **options):
     cost = run(*TISSUEFIT, *command, **options)
-    in_python = f"{seconds(call):.2f}" if call else ""
+    in_python = f"{timed(call)[1]:.2f}" if call else ""
     row(name, f"{cost.seconds:.2f}", in_python, f"{cost.gigabytes:.2f}")
-
-
-def eager_rate():
-    """The baseline: patches a second for the paper's three levels in plain PyTorch."""
-    import timm
-    import torch
-
-    net = timm.create_model("resnet50", features_only=True, out_indices=(1, 2, 3, 4)).eval()
-
-    def batch():
-        with torch.inference_mode():
-            return [[s.mean((2, 3)) for s in net(torch.rand(20, 3, n, n))] for n in (224, 160, 112)]
-
-    batch()
-    return 20 / min(seconds(batch) for _ in range(3))
 
 
 def write_huge_slide(path, picture, side):
@@ -67,54 +45,70 @@ def write_huge_slide(path, picture, side):
     return path
 
 
+def with_classes(folder, count):
+    """A quick model that has this many classes, dealt in turn."""
+    rows = [
+        {"path": r["path"], "label": f"c{n % count}"} for n, r in enumerate(read_rows("lc25000"))
+    ]
+    model = tissuefit.fit(write_rows(folder / "many.csv", rows[::7]), fast=True, mpp=0.5)
+    model.save(file := folder / f"{count}.tfit")
+    return model, file
+
+
 def main(folder, large):
     print(machine())
-    small, many = DATA / "kather2019-val", DATA / "lc25000.csv"
-    file, out = folder / "model.tfit", ("-o", folder / "out", "--overwrite")
-    table = ("-o", folder / "out.csv", "--overwrite")
-    other = ("-o", folder / "other.tfit", "--overwrite")
-    model = tissuefit.fit(small, mpp=0.5)
+    small, many = DATA / "kather2019-val", DATA / "lc25000"
+    file, fresh = folder / "model.tfit", (("-o", folder / f"out-{n}") for n in range(99))
+    model, one = tissuefit.fit(small, mpp=0.5), next(small.glob("TUM/*.png"))
     model.save(file)
-    tissuefit.fit(small, method="pdbl")  # Compiles it.
-    one = next(small.glob("TUM/*.png"))
-    picture, _ = mosaic(tiles_by_class(halves("kather2016")[1]), [1] * 8, 10_000, 1000, seed=1)
-    slides = {
-        "CMU-1-Small-Region.svs": DATA / "slides" / "CMU-1-Small-Region.svs",
-        "luna-1065626.svs (JPEG 2000, sparse)": DATA / "slides" / "luna-1065626.svs",
-        "10,000 px at 40x": write_slide(folder / "40x.tif", picture, 0.25),
-    }
-    if large:
-        slides["60,000 px, no pyramid"] = write_huge_slide(folder / "huge.tif", picture, 60_000)
+    (quick, quick_file), fifty = with_classes(folder, 2), with_classes(folder, 50)
+    picture, _ = mosaic(tiles_by_class(halves("kather2016")[1]), [1] * 8, 7000, 1000, seed=1)
 
     header("Job", "Command, s", "Python, s", "Command's peak GB")
     report("--help", ["--help"])
     report("info", ["info", file], lambda: tissuefit.info(file))
     cold = os.environ | {"TISSUEFIT_CACHE": str(folder / "cache")}
-    report("fit 122 patches, empty cache", ["fit", small, *other], env=cold)
-    report("fit 122 patches", ["fit", small, *other], lambda: tissuefit.fit(small))
-    report("fit 2,000 patches", ["fit", many, *other], lambda: tissuefit.fit(many))
-    paper = ("--method", "pdbl", *other)
-    report(
-        "fit 2,000 patches, pdbl", ["fit", many, *paper], lambda: tissuefit.fit(many, method="pdbl")
+    report("fit 122 patches, empty cache", ["fit", small, *next(fresh)], env=cold)
+    report("fit 122 patches", ["fit", small, *next(fresh)], lambda: tissuefit.fit(small))
+    report("predict 1 image", ["predict", file, one, *next(fresh)], lambda: model.predict(one))
+    report("evaluate 122", ["evaluate", file, small, *next(fresh)], lambda: model.evaluate(small))
+
+    def report_map(name, slide, model=quick, file=quick_file):
+        command = ["map", file, slide, *next(fresh)]
+        report(f"map {name}", command, lambda: model.map_all(slide, next(fresh)[1]))
+
+    report_map(
+        "luna-1065626.svs (JPEG 2000, sparse)", DATA / "slides/luna-1065626.svs", model, file
     )
-    report("predict 1 image", ["predict", file, one, *table], lambda: model.predict(one))
-    images = DATA / "lc25000"
-    report("predict 2,000 images", ["predict", file, images, *table], lambda: model.predict(images))
-    report("evaluate 122 images", ["evaluate", file, small, *out], lambda: model.evaluate(small))
-    for name, slide in slides.items():
-        report(f"map {name}", ["map", file, slide, *out], lambda slide=slide: model.map(slide))
-    tissuefit.fit(small, method="pdbl", mpp=0.5).save(file, overwrite=True)
-    command = ["map", file, DATA / "slides" / "CMU-1-Small-Region.svs", "-o", folder / "pdbl"]
-    report("map CMU-1-Small-Region.svs, pdbl, empty cache", command, env=cold)
+    row("With --fast:", "", "", "")
+    command = ["fit", many, "--fast", *next(fresh)]
+    report("fit 2,000 patches", command, lambda: tissuefit.fit(many, fast=True))
+    report(
+        "predict 2,000", ["predict", quick_file, many, *next(fresh)], lambda: quick.predict(many)
+    )
+    report_map("7,000 px, 2 classes", plain := write_slide(folder / "20x.tif", picture, 0.5))
+    report_map("7,000 px, 50 classes", plain, *fifty)
+    report_map("7,000 px at 0.23 mpp", write_slide(folder / "40x.tif", picture, 0.23))
+    report_map(
+        "3,000 px, JPEG 2000",
+        write_slide(folder / "j.tif", picture[:3000, :3000], 0.5, 2, "jpeg2000"),
+    )
+    (folder / "cores").mkdir()
+    for index in range(30):
+        write_slide(folder / "cores" / f"{index}.tif", picture[200 * index :][:900, :900], 0.5, 2)
+    report_map("30 slides of 900 px", folder / "cores")
+    report(
+        "embed 7,000 px",
+        ["embed", plain, *next(fresh)],
+        lambda: tissuefit.embed(plain, next(fresh)[1]),
+    )
     if large:
-        rows = list(islice(cycle(read_rows("lc25000")), 100_000))
-        for index, entry in enumerate(rows):  # A file that is listed twice would count once.
-            rows[index] = {**entry, "path": shutil.copyfile(entry["path"], folder / f"{index}.jpg")}
-        everything = write_rows(folder / "all.csv", rows)
-        # Small levels give the paper's 11,520 features, and so its memory, in much less time.
-        command = ["fit", everything, "--levels", "48,40,32", *paper]
-        report("fit 100,000 x 11,520 features, empty cache", command, env=cold)
-    print(f"\nBaseline: pdbl in plain PyTorch does {eager_rate():.1f} patches a second.")
+        report_map("60,000 px, no pyramid", write_huge_slide(folder / "huge.tif", picture, 60_000))
+        for index, entry in enumerate(islice(cycle(read_rows("lc25000")), 100_000)):
+            (place := folder / "all" / entry["label"]).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(entry["path"], place / f"{index}.jpg")
+        report("predict 100,000", ["predict", quick_file, folder / "all", *next(fresh)])
+        report("fit 100,000 patches", ["fit", folder / "all", "--fast", *next(fresh)])
 
 
 if __name__ == "__main__":
