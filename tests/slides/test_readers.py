@@ -125,3 +125,8 @@ def test_jpeg_tiles_are_openslides_pixels(picture, tmp_path):
         width, height = reference.dimensions
         expected = reference.read_region((37, 301), 0, size := (width - 37, height - 301))
         assert np.array_equal(JpegTiles(path).read(37, 301, size), np.asarray(expected)[..., :3])
+
+
+def test_a_tiff_with_a_compression_that_openslide_lacks_is_read(picture, tmp_path):
+    with open_slide(write_slide(tmp_path / "s.tif", picture, 0.5, 2, "jpeg2000")) as slide:
+        assert np.abs(slide.read((0, 0, 1300, 1100), (1300, 1100)) - picture.astype(int)).max() <= 1

@@ -20,6 +20,8 @@ _SCANNER_SUFFIXES = frozenset(
 )
 #: Slides that no reader here opens. In a cohort they count as failures, and not as clutter.
 _CLOSED_SUFFIXES = frozenset({".isyntax", ".kfb", ".lif", ".nd2", ".sdpc", ".vsi"})
+#: TIFF's codes for none, LZW, JPEG, the two Deflates and PackBits, which every build decodes.
+_OPENSLIDE_COMPRESSIONS = frozenset({1, 5, 7, 8, 32946, 32773})
 SLIDE_SUFFIXES = IMAGE_SUFFIXES | _TIFF_SUFFIXES | _SCANNER_SUFFIXES | _CLOSED_SUFFIXES
 
 
@@ -66,7 +68,8 @@ def _open_tiff(path: Path, *, tiled: bool) -> Slide:
     # Where both would do, OpenSlide is chosen: it notices a JPEG tile damaged in the middle.
     marked = all(level.is_reduced for level in slide.layout.levels[1:])
     upright = base.planarconfig == 1 and base.tags.valueof("Orientation", 1) == 1
-    if slide.readable and not (conventional and tiled and marked and upright):
+    known = base.compression in _OPENSLIDE_COMPRESSIONS
+    if slide.readable and not (conventional and tiled and marked and upright and known):
         return slide
     slide.close()
     if not conventional:
