@@ -124,5 +124,5 @@ def adapting():
 
 if __name__ == "__main__":
     print(machine())
-    recipes()
     adapting()
+    recipes()
