@@ -59,6 +59,17 @@ def test_the_default_is_accurate_and_calibrated_with_or_without_int8(default):
     assert plain["accuracy"] == pytest.approx(int8["accuracy"], abs=0.02)
 
 
+def test_a_model_is_as_accurate_without_int8(kather, tmp_path):
+    model, rows = kather
+    model.save(file := tmp_path / "m.tfit")
+    test = datasets.write_rows(tmp_path / "test.csv", rows)
+    expected = model.evaluate(test).metrics["accuracy"]
+    assert expected > 0.9
+    for device in ("cpu-bf16", "torch-cpu"):
+        found = tissuefit.load(file, device=device).evaluate(test).metrics["accuracy"]
+        assert found == pytest.approx(expected, abs=0.01)
+
+
 def test_a_colon_model_is_not_sure_of_lung_breast_skin_ink_or_blur(default):
     model = tissuefit.load(default[0])
     for kind, images in trust.strangers(datasets.halves("kather2016")[1]).items():

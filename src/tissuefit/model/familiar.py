@@ -1,11 +1,10 @@
 """Learning what is familiar, and how far from it new slides of the same tissue may lie."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from tissuefit.common.types import Floats, Ints, Pixels
+from tissuefit.common.types import Floats, Ints
 from tissuefit.data.augmenting import undersample
 from tissuefit.data.patches import Item, cuts
 from tissuefit.data.splitting import deal
@@ -33,11 +32,8 @@ class Varied(NamedTuple):
 def vary(extractor: AnyExtractor, items: list[Item], labels: Ints) -> Varied:
     drawn = undersample(labels, 1, -(-VARIATIONS // len(np.unique(labels))))
     rows = np.sort(np.resize(drawn, VARIATIONS))
-
-    def patches() -> Iterator[Pixels]:
-        yield from (cut.patches[0] for cut in cuts([items[r] for r in rows], extractor.patch_size))
-
-    return Varied(np.array(list(extractor.features(variations(patches())))), rows)
+    patches = (cut.patches[0] for cut in cuts([items[row] for row in rows], extractor.patch_size))
+    return Varied(np.array(list(extractor.features(variations(patches)))), rows)
 
 
 def fit_familiarity(
