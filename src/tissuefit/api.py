@@ -75,7 +75,10 @@ class Model:
         return self._classifier.predict(list_images(images), mpp, one_slide)
 
     def evaluate(self, data: Data, **selection: Unpack[SelectionOptions]) -> Evaluation:
-        """Score the model on labelled data, and check it against the training data."""
+        """Score the model on labelled data, and check it against the training data.
+
+        Given masks or outlines, it also maps their slides and scores those maps.
+        """
         return evaluate(self._classifier, data, Selection.of(**selection))
 
     def update(
@@ -93,7 +96,8 @@ class Model:
     ) -> Model:
         """A new model that also knows this data, which may hold new classes.
 
-        It equals a fit on the old and new data together. Other arguments are as for ``fit``.
+        Its patch classifier equals a fit on the old and new data together. A dense head is
+        corrected to fit the new labels. Other arguments are as for ``fit``.
 
         Args:
             replace: Learn the head from the new data alone.
@@ -252,11 +256,12 @@ def fit(
     """Fit a classifier to labelled patches or annotated slides.
 
     Args:
-        data: A folder of class folders, a ``path,label[,group]`` table, slides with annotation
-            files beside them, or a ``path,patient`` table of such slides. Or a list of those.
+        data: Slides with annotation files or masks beside them, a folder with ``images``,
+            ``masks`` and ``classes.csv``, a ``path,patient`` table of such slides, a folder of
+            class folders, or a ``path,label[,group]`` table. Or a list of those.
         method: ``"auto"``, our best, or ``"pdbl"``, ``"handcrafted"``, ``"transfer"``,
             ``"finetune"`` or ``"scratch"``.
-        fast: Short for ``method="fast"``, the quickest recipe that beats the PDBL paper's accuracy.
+        fast: Short for ``method="fast"``, which fits in about half the time.
         encoder: A short name, a timm or ``hf-hub:`` name, a local folder or safetensors file,
             or a ``torch.nn.Module``. By default, the method's own.
         classifier: A name with any settings, such as ``"svm:kernel=rbf,C=5"``.
@@ -302,6 +307,8 @@ def load(path: PathLike, *, encoder: nn.Module | None = None, device: str = "aut
         raise TissuefitError(f"{path}: was not fitted on a module of your own. Leave out encoder.")
     if isinstance(extractor, Compiled):
         extractor.module, extractor.device = encoder, device
+    if classifier.dense:
+        classifier.dense.extractor.device = device
     return Model(classifier)
 
 

@@ -51,6 +51,7 @@ def compare(
     """Score methods on the same folds, which are by group if groups are known.
 
     Each method is run with each encoder and classifier. Other arguments are as for ``fit``.
+    Given annotated slides, methods are ranked by the mean IoU of their maps.
 
     Args:
         methods: By default auto, pdbl, handcrafted and transfer.
@@ -71,11 +72,11 @@ def compare(
     labelled = read_labelled(data, chosen, None, patch_size, target_mpp)
     sides = ["train"] * len(labelled.examples)
     if test is not None:
-        tested = read_labelled(
-            test, replace(chosen, has_every_name=False), labelled.geometry
-        ).examples
-        labelled = labelled._replace(examples=labelled.examples + tested)
-        sides += ["test"] * len(tested)
+        tested = read_labelled(test, replace(chosen, has_every_name=False), labelled.geometry)
+        labelled = labelled._replace(
+            examples=labelled.examples + tested.examples, slides=[*labelled.slides, *tested.slides]
+        )
+        sides += ["test"] * len(tested.examples)
 
     found = magnifications(labelled.examples) if chosen.magnification is None else []
     if len(found) < 2:

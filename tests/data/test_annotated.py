@@ -8,13 +8,13 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from shapely import box
+from tissuefit.data.evening import even_out
 
 import tissuefit
 from benchmarks.mosaic import write_slide
 from tests.helpers import DRAWN, damage_tile, feature, write_geojson, write_with_bounds
 from tests.slides.test_annotations import asap
 from tissuefit import TissuefitError
-from tissuefit.data.evening import even_out
 from tissuefit.data.labelled import Selection, read_labelled
 from tissuefit.data.patches import cuts
 from tissuefit.data.sampling import sample

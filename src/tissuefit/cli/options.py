@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from tissuefit.data.labelled import SelectionOptions
 
 _DATA = (
-    "A folder of class folders, a table with path, label and optionally group columns, slides "
-    "with annotation files beside them, or a table of such slides with path and patient columns."
+    "Slides with annotation files beside them, a folder of images, masks and classes.csv, a table "
+    "of slides with path and patient columns, a folder of class folders, or a table of patches "
+    "with path, label and optionally group columns."
 )
 
 Data = Annotated[list[Path], Argument(metavar="DATA...", help=_DATA)]
@@ -73,7 +74,7 @@ Encoder = Annotated[
 Levels = Annotated[str | None, Option(metavar="SIZES", help="The pyramid, such as 224,160,112.")]
 Int8 = Annotated[bool, Option(help="Quantise the encoders that lose nothing by it.")]
 Fast = Annotated[
-    bool, Option("--fast", help="The quickest recipe that beats the PDBL paper's accuracy.")
+    bool, Option("--fast", help="Fit in about half the time, for a little less accuracy.")
 ]
 METHODS = "auto (our best), fast, pdbl, handcrafted, transfer, finetune or scratch."
 Classifier = Annotated[

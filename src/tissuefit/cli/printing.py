@@ -9,6 +9,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from tissuefit.common.colours import hex_code
+
 Facts = dict[str, Any]
 
 
@@ -17,8 +19,14 @@ def facts(values: Facts) -> str:
     shown = {key: value for key, value in values.items() if value is not None or key == "mpp"}
     if isinstance(classes := shown.get("classes"), dict):
         shown["classes"] = {name: f"{area:,.0f} px" for name, area in classes.items()}
+    if colours := shown.get("colors"):
+        shown["colors"] = list(map(hex_code, colours))
     if expected := shown.get("expected"):
-        shown["expected"] = "{accuracy:.1%} ({low:.1%} to {high:.1%}), {split}".format(**expected)
+        on_patches = "{accuracy:.1%} ({low:.1%} to {high:.1%}), {split}".format(**expected)
+        on_maps = expected.get("map")
+        shown["expected"] = (
+            {"patches": on_patches, "maps": _map_figures(on_maps)} if on_maps else on_patches
+        )
     below = "\n" + " " * (width + 2)
     return "\n".join(f"{key:<{width}}  {below.join(_lines(value))}" for key, value in shown.items())
 
@@ -27,14 +35,22 @@ def fitted(written: list[Path], model: Facts, expected: object) -> None:
     counts = zip(model["classes"], model["training_images"], strict=True)
     width, height = model["patch_size"]
     scale = f" at {model['mpp']:g} microns per pixel" if model["mpp"] else ""
-    origin = f", from {_count(model['training_slides'], 'slide')}" * bool(model["training_slides"])
-    images = _count(sum(model["training_images"]), "image")
-    print(f"Fitted on {images} of {width} x {height} pixels{scale}{origin}:")
-    print("  " + ", ".join(f"{name} {count:,}" for name, count in counts))
+    slides = _count(model["training_slides"], "slide")
+    if model["dense_head"] and model["training_slides"]:
+        print(f"Fitted on the labels of {slides}: {', '.join(model['classes'])}.")
+    else:
+        images = _count(sum(model["training_images"]), "image")
+        origin = f", from {slides}" * bool(model["training_slides"])
+        print(f"Fitted on {images} of {width} x {height} pixels{scale}{origin}:")
+        print("  " + ", ".join(f"{name} {count:,}" for name, count in counts))
     if not scale:
         print("The model has no scale. To map scanned slides, fit it with --mpp.")
     print("Wrote", " and ".join(map(str, written)))
     print(expected or "No images could be held out. To learn its accuracy, evaluate it on others.")
+    if expected and model["training_slides"] and not model["dense_head"]:
+        print(
+            "That is for single patches. To score its maps, evaluate it on other labelled slides."
+        )
 
 
 def predicted(output: Path, labels: list[str], unfamiliar: int) -> None:
@@ -67,6 +83,8 @@ def mapped(output: Path, summaries: dict[str, Facts]) -> None:
             print(
                 f"  Unfamiliar: {summary[f'unfamiliar_{key}']:{form}} {unit} ({share:.1%}), {fate}"
             )
+        if len(summaries) == 1 and summary.get("empty_area_px"):
+            print(f"  Empty space: {summary[f'empty_{key}']:{form}} {unit}, in no class or ratio")
         if len(summaries) == 1 and any(areas["share"] for areas in summary["classes"].values()):
             width = max(map(len, summary["classes"]))
             print(f"  {'':{width}}{f'top class, {unit}':>20}{f'weighted, {unit}':>20}")
@@ -106,6 +124,15 @@ def demo(output: Path, summaries: dict[str, Facts]) -> None:
     print(_command("map", "model.tfit", "SLIDE.svs", "-o", "maps"))
     print("\nOr correct this map in your browser, and watch it change as you draw:")
     print(_command("studio", output / "colon.png", "--model", model, "-o", output / "labels"))
+
+
+def _map_figures(expected: Facts) -> str:
+    if expected["pixel_accuracy"] is None:
+        return "not tested"
+    borders = "borders not tested"
+    if expected["borders_tested"]:
+        borders = f"mean IoU {expected['mean_iou']:.2f}"
+    return f"pixel accuracy {expected['pixel_accuracy']:.1%}, {borders}, {expected['split']}"
 
 
 def _command(*words: object) -> str:

@@ -1,10 +1,15 @@
 """A colour for each class, the same in maps, regions and reports."""
 
 import colorsys
+import math
+from collections.abc import Mapping, Sequence
 
 Colour = tuple[int, int, int]
 
 UNFAMILIAR_COLOUR = 20, 20, 20
+
+#: Colours that are closer than this, in RGB, cannot be told apart in an overlay.
+_LEAST_DISTANCE = 30
 
 # Far from one another, and the first few far from the pink and purple of H&E.
 _FIRST = [
@@ -31,3 +36,29 @@ def class_colours(count: int) -> list[Colour]:
         )
         chosen.append(tuple(round(255 * channel) for channel in rgb))
     return [(red, green, blue) for red, green, blue in chosen]
+
+
+def assign_colours(classes: Sequence[str], stated: Mapping[str, Colour]) -> dict[str, Colour]:
+    """Each class's stated colour, or a default one if it has none or an earlier class has it."""
+    chosen: dict[str, Colour] = {}
+    for name, colour in stated.items():
+        if name in classes and colour not in chosen.values():
+            chosen[name] = colour
+    defaults, reserved = class_colours(2 * len(classes)), list(chosen.values())
+    for index, name in enumerate(classes):
+        if name not in chosen:
+            unused = [c for c in (defaults[index], *defaults) if c not in chosen.values()]
+            distinct = (
+                c for c in unused if all(math.dist(c, r) >= _LEAST_DISTANCE for r in reserved)
+            )
+            chosen[name] = next(distinct, unused[0])
+    return {name: chosen[name] for name in classes}
+
+
+def unpack_colour(number: int) -> Colour:
+    """The colour that is written as 0xRRGGBB."""
+    return number >> 16 & 255, number >> 8 & 255, number & 255
+
+
+def hex_code(colour: Sequence[int]) -> str:
+    return f"#{bytes(colour).hex()}"

@@ -1,12 +1,16 @@
 """HTML pages from templates, in which users' text stays text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Any
 
-from tissuefit.common.colours import class_colours
+from tissuefit.common.colours import hex_code
 
 
-def render_page(template: str, classes: Sequence[str], /, **values: object) -> str:
-    """``template`` is a path within the package. It gets each class's colour in ``colours``."""
+def render_page(template: str, model: Mapping[str, Any] | None, /, **values: object) -> str:
+    """``template`` is a path within the package, and ``model`` a classifier's description.
+
+    The template gets that as ``model``, and each of its classes' colours in ``colours``.
+    """
     import jinja2
 
     pages = jinja2.Environment(
@@ -19,6 +23,6 @@ def render_page(template: str, classes: Sequence[str], /, **values: object) -> s
     pages.filters["percent"] = lambda value: "NA" if value is None else f"{value:.1%}"
     pages.filters["decimal"] = lambda value: "NA" if value is None else f"{value:.3f}"
     pages.filters["thousands"] = lambda value: f"{value:,}"
-    codes = (f"#{bytes(rgb).hex()}" for rgb in class_colours(len(classes)))
-    colours = dict(zip(classes, codes, strict=True))
-    return pages.get_template(template).render(values, colours=colours)
+    pairs = zip(model["classes"], model["colors"], strict=True) if model else ()
+    colours = {name: hex_code(colour) for name, colour in pairs}
+    return pages.get_template(template).render(values, model=model, colours=colours)

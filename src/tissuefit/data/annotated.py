@@ -1,21 +1,23 @@
-"""Labelled patches from slides and the regions drawn on them."""
+"""Slides with the areas of their classes, from drawn outlines or from masks."""
 
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 
-from tissuefit.common.errors import TissuefitError
+from tissuefit.common.colours import Colour
 from tissuefit.common.inputs import existing, some
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Size
 from tissuefit.data.classes import Renaming, check_count
 from tissuefit.data.example import Example, Scan, SlidePatch
-from tissuefit.data.sampling import SMALLEST, sample
+from tissuefit.data.mask_files import is_mask
+from tissuefit.data.masks import MaskReader
 from tissuefit.data.slide_list import Listed
 from tissuefit.data.table import column_name
 from tissuefit.slides.annotations.files import read_annotations, untrained
@@ -31,85 +33,99 @@ from tissuefit.slides.view import View
 _SLIVER = 0.001
 
 
-def cut_slides(
-    slides: Sequence[Listed],
-    stated: StatedScale,
-    model_mpp: float | None,
-    patch: Size,
-    limit: int,
-    rename: Renaming,
-) -> list[Example]:
-    """Up to ``limit`` patches of each class, in slide order. Says what was left unused."""
-    scans, classes = [], []
-    unused: dict[str, Counter[str]] = defaultdict(Counter)
-    with progress("Reading annotations", len(slides)) as advance:
-        for slide in slides:
-            scan, areas = _read(slide, stated, model_mpp, rename, unused)
-            scans.append(scan)
-            classes.append(areas)
-            advance(1)
-    for kind, files in unused.items():
-        warnings.warn(f"Left out {files.total():,} {kind}, in {some(list(files))}.", stacklevel=2)
+class AnnotatedSlide(NamedTuple):
+    """A slide and its labels.
 
-    names = sorted({name for areas in classes for name in areas})
-    check_count(names, str(slides[0].path.parent))
-    spots = []
-    for name in names:
-        found = sample([areas.get(name, shapely.Polygon()) for areas in classes], patch, limit)
-        if not found:
-            having = next(s for s, areas in zip(slides, classes, strict=True) if name in areas)
-            raise TissuefitError(
-                f"{having.path}: no region of {name!r} is {SMALLEST * min(patch):.0f} pixels "
-                "across at the model's scale, once overlaps are taken out. Draw larger ones, "
-                f'lower --patch-size or --target-mpp, or pass --ignore "{name}".'
-            )
-        spots += [(spot, name) for spot in found]
-    spots.sort(key=lambda item: (item[0].slide, item[0].top, item[0].left))
-    groups = _groups(slides)
-    columns = [tuple((column_name(title), cell) for title, cell in s.columns) for s in slides]
-    return [
-        Example(
-            SlidePatch(scans[spot.slide], spot.left, spot.top, spot.size),
-            name,
-            groups[spot.slide],
-            columns[spot.slide],
-        )
-        for spot, name in spots
-    ]
+    Attributes:
+        size: The slide's width and height in the model's pixels.
+        areas: Each class's area in the model's pixels. No two overlap.
+        colours: The colours that the annotations or the legend give to classes.
+        group: Its patient, or else a name for the slide itself.
+        columns: The other cells of its row in a table.
+    """
+
+    scan: Scan
+    size: Size
+    areas: dict[str, Area]
+    colours: dict[str, Colour]
+    group: str
+    has_patient: bool
+    columns: tuple[tuple[str, str], ...]
+
+    def example(self, label: str, left: int, top: int, size: Size) -> Example:
+        """A labelled box on this slide."""
+        box = SlidePatch(self.scan, left, top, size)
+        return Example(box, label, self.group, self.columns, not self.has_patient)
+
+
+def read_slides(
+    slides: Sequence[Listed], stated: StatedScale, model_mpp: float | None, rename: Renaming
+) -> list[AnnotatedSlide]:
+    """The slides that have any label. Warns of the shapes that were left unused."""
+    files = [file for slide in slides for file in slide.annotations or ()]
+    masks = MaskReader([existing(file) for file in files if is_mask(file)], rename)
+    unused: dict[str, Counter[str]] = defaultdict(Counter)
+    annotated = []
+    with progress("Reading annotations", len(slides)) as advance:
+        for slide, group in zip(slides, _groups(slides), strict=True):
+            annotated.append(_read(slide, group, stated, model_mpp, rename, masks, unused))
+            advance(1)
+    masks.check_any_labelled()
+    for kind, counts in unused.items():
+        warnings.warn(f"Left out {counts.total():,} {kind}, in {some(list(counts))}.", stacklevel=2)
+    check_count({name for slide in annotated for name in slide.areas}, str(slides[0].path.parent))
+    return [slide for slide in annotated if slide.areas]
 
 
 def _read(
     listed: Listed,
+    group: str,
     stated: StatedScale,
     model_mpp: float | None,
     rename: Renaming,
+    masks: MaskReader,
     unused: dict[str, Counter[str]],
-) -> tuple[Scan, dict[str, Area]]:
-    """A slide, and each class's area on it in the model's pixels."""
-    shapes = []
+) -> AnnotatedSlide:
+    files, shapes = listed.annotations or (), []
     with open_slide(listed.path) as slide:
         view = View(slide, stated.of(slide.path, slide.mpp), model_mpp)
         _check_brightfield(view)
-        for file in listed.annotations or ():
-            annotations = read_annotations(existing(file))
+        for file in map(existing, files):
+            if is_mask(file):
+                shapes += masks.shapes(file, listed, slide.size)
+                continue
+            annotations = read_annotations(file)
             placed = annotations.on(slide)
             outside = Counter({"shapes outside their slide": sum(s.area.is_empty for s in placed)})
             for kind, count in (annotations.unused + untrained(placed) + outside).items():
                 unused[kind][file.name] += count
             shapes += [_renamed(shape, rename, file) for shape in placed if not shape.area.is_empty]
         scan = Scan(slide.path, view.mpp, model_mpp, slide.fingerprint())
+    if len(files) == 1 and is_mask(files[0]):  # The classes of one mask cannot overlap.
+        areas = {str(shape.label): shape.area for shape in shapes}
+    else:
+        areas = _without_overlaps(shapes, listed.path)
+    return AnnotatedSlide(
+        scan,
+        view.size,
+        {name: shapely.transform(area, lambda xy: xy / view.steps) for name, area in areas.items()},
+        {s.label: s.colour for s in reversed(shapes) if s.colour and s.label and s.label in areas},
+        group,
+        bool(listed.patient),
+        tuple((column_name(title), cell) for title, cell in listed.columns),
+    )
+
+
+def _without_overlaps(shapes: Sequence[Shape], slide: Path) -> dict[str, Area]:
     layers = settle(shapes)
     for pair, lost in layers.conflicts.items():
         if lost > _SLIVER * min(layers.classes[name].area for name in pair):
             warnings.warn(
-                f"{listed.path}: {lost:,.0f} pixels are marked both {pair[0]!r} and {pair[1]!r}, "
+                f"{slide}: {lost:,.0f} pixels are marked both {pair[0]!r} and {pair[1]!r}, "
                 "with neither inside the other, and were left out.",
                 stacklevel=2,
             )
-    return scan, {
-        name: shapely.transform(area, lambda points: points / view.steps)
-        for name, area in layers.classes.items()
-    }
+    return layers.classes
 
 
 def _renamed(shape: Shape, rename: Renaming, file: Path) -> Shape:

@@ -48,6 +48,10 @@ class Renaming:
             self._seen[label] = None if name in {*self._ignored, UNFAMILIAR} else name
         return self._seen[label]
 
+    def peek(self, label: str) -> str | None:
+        """A label's final name, without noting that the data has it."""
+        return self._names.get(plain := plain_name(label, label), plain)
+
     def check_all_found(self, where: str) -> None:
         """A mistyped name would otherwise leave a class in, without a word."""
         found = {plain_name(label, where) for label in self._seen}

@@ -20,12 +20,22 @@ class Scan(NamedTuple):
 
 
 class SlidePatch(NamedTuple):
-    """A box on a slide, in the model's pixels."""
+    """A labelled box on a slide, in the model's pixels. It may be smaller than a patch."""
 
     scan: Scan
     left: int
     top: int
     size: Size
+
+    def corner_of_patch(self, patch: Size, slide: Size) -> tuple[int, int]:
+        """The top left of the patch that is centred on the box, as far as the slide allows."""
+        left, top = (
+            max(min(start + (own - side) // 2, whole - side), 0)
+            for start, own, side, whole in zip(
+                (self.left, self.top), self.size, patch, slide, strict=True
+            )
+        )
+        return left, top
 
 
 Source: TypeAlias = Path | SlidePatch | Pixels | Image.Image
@@ -38,6 +48,8 @@ class Example(NamedTuple):
     group: str | None
     #: What else its table or its name says, by column name.
     columns: tuple[tuple[str, str], ...] = ()
+    #: Whether ``group`` is only a file's name, which another data set may use for another slide.
+    group_is_file_name: bool = False
 
 
 def file_of(source: Source) -> Path | None:

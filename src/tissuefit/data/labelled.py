@@ -7,15 +7,17 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
+from tissuefit.common.colours import Colour
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.inputs import some
 from tissuefit.common.types import Size
-from tissuefit.data.annotated import cut_slides
+from tissuefit.data.annotated import AnnotatedSlide, read_slides
 from tissuefit.data.classes import Merges, Renaming, check_distinct
-from tissuefit.data.example import Example, name_of
+from tissuefit.data.example import Example, SlidePatch, name_of
 from tissuefit.data.layouts import MAGNIFICATION
 from tissuefit.data.loose import read_loose
 from tissuefit.data.patches import Item, check_patch_side, typical_size
+from tissuefit.data.slide_patches import cut_patches
 from tissuefit.data.sources import Data, sort_sources
 from tissuefit.slides.scale import StatedScale, check_stated, step_for
 
@@ -76,9 +78,22 @@ class LabelledSet(NamedTuple):
     geometry: Geometry
     #: How many pixels of a loose image span one of the model's, or None if that was not stated.
     step: float | None
+    #: The slides from which some of the examples were cut, with all their labels.
+    slides: Sequence[AnnotatedSlide] = ()
+
+    @property
+    def class_colours(self) -> dict[str, Colour]:
+        """The colours that the labels give to classes. The first slide to give one decides."""
+        colours: dict[str, Colour] = {}
+        for slide in self.slides:
+            colours |= {name: its for name, its in slide.colours.items() if name not in colours}
+        return colours
 
     def subset(self, rows: Iterable[int]) -> "LabelledSet":
-        return self._replace(examples=[self.examples[row] for row in rows])
+        """These examples, and the slides that they come from."""
+        examples = [self.examples[row] for row in rows]
+        scans = {e.source.scan for e in examples if isinstance(e.source, SlidePatch)}
+        return self._replace(examples=examples, slides=[s for s in self.slides if s.scan in scans])
 
     def items(self) -> list[Item]:
         return [Item(example.source, self.step) for example in self.examples]
@@ -115,11 +130,8 @@ def read_labelled(
         geometry = Geometry(size, mpp and float(mpp))
         # Images of other sizes than the rest are worth a warning, unless a size was asked for.
         step = (step or 1) if patch_side else None if step == 1 else step
-    if sources.slides:
-        limit = selection.max_per_class
-        examples += cut_slides(
-            sources.slides, selection.scale, mpp, geometry.patch_size, limit, rename
-        )
+    slides = read_slides(sources.slides, selection.scale, mpp, rename) if sources.slides else []
+    examples += cut_patches(slides, geometry.patch_size, selection.max_per_class)
     if selection.has_every_name:
         rename.check_all_found(sources.where)
     if not examples:
@@ -128,7 +140,7 @@ def read_labelled(
             "class) and export again, or ignore fewer classes."
         )
     check_distinct({example.label for example in examples}, sources.where)
-    return LabelledSet(sources.where, examples, geometry, step)
+    return LabelledSet(sources.where, examples, geometry, step, slides)
 
 
 def magnifications(examples: Iterable[Example]) -> list[str]:

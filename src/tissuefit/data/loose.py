@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tissuefit.common.errors import TissuefitError
@@ -10,6 +10,7 @@ from tissuefit.common.inputs import children, search
 from tissuefit.data import layouts
 from tissuefit.data.classes import Renaming
 from tissuefit.data.example import Example, name_of
+from tissuefit.data.mask_files import check_not_masks
 from tissuefit.data.table import PATIENT_COLUMNS, Table
 from tissuefit.slides.annotations.files import holds_annotations
 from tissuefit.slides.pixels import IMAGE_SUFFIXES
@@ -26,6 +27,8 @@ def is_label_table(table: Table) -> bool:
         column == "path" or first.suffix.lower() in IMAGE_SUFFIXES
     ):
         return False
+    if "annotations" in table.titles and table.rows[0].value("annotations"):
+        return False
     beside = (
         Path(f"{name}.{kind}")
         for name in (first, first.parent / first.stem)
@@ -37,6 +40,13 @@ def is_label_table(table: Table) -> bool:
             "To fit from those, rename the label column. To fit from the labels, move them away."
         )
     return True
+
+
+def check_not_splits(root: Path, folders: Sequence[Path]) -> None:
+    if all(folder.name.lower() in _SPLIT_NAMES for folder in folders):
+        raise TissuefitError(
+            f"{root}: its folders are splits, not classes. Give one of them, such as {folders[-1]}."
+        )
 
 
 def read_loose(sources: Iterable[Path | Table], rename: Renaming, binary: bool) -> list[Example]:
@@ -107,12 +117,10 @@ def _class_folders(root: Path) -> Iterator[Example]:
             f"{root}: has no class folders, and no annotation files. Put each class's images in a "
             "folder named after it, or put a .geojson or .xml file of the same name by each slide."
         )
-    if all(folder.name.lower() in _SPLIT_NAMES for folder in folders):
-        raise TissuefitError(
-            f"{root}: its folders are splits, not classes. Give one of them, such as {folders[-1]}."
-        )
-    for folder in folders:
-        images = search(folder, IMAGE_SUFFIXES, "images")
+    check_not_splits(root, folders)
+    classes = {folder: search(folder, IMAGE_SUFFIXES, "images") for folder in folders}
+    check_not_masks(classes)
+    for folder, images in classes.items():
         yield from (Example(image, folder.name, None) for image in images)
     if strays := [
         path for path in contents if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES

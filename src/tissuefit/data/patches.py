@@ -109,14 +109,16 @@ def _cut(item: Item, view: View | None, patch_size: Size) -> Cut:
     """Bring an image to the model's scale, and cover it with patches.
 
     An image is never stretched to fit, which would change its scale. A smaller one is extended
-    with its reflection, and a larger one is covered by as many patches as fit best.
+    with its reflection, and a larger one is covered by as many patches as fit best. A box on a
+    slide gives the patch around it.
     """
     source, step = item.source, item.step or 1
     if view and isinstance(source, SlidePatch):
-        pixels = view.read(*source[1:])
-        size, digest = patch_size, None if view.is_damaged(*source[1:]) else _digest(pixels)
+        corner = source.corner_of_patch(patch_size, view.size)
+        pixels = view.read_on_glass(*corner, patch_size)
+        size, digest = patch_size, None if view.is_damaged(*corner, patch_size) else _digest(pixels)
     else:
-        pixels = _decode(source, step)
+        pixels = decode(source, step)
         size, digest = (pixels.shape[1], pixels.shape[0]), _digest(pixels)
         scaled = round(size[0] / step), round(size[1] / step)
         check_fills_patch(name_of(source), scaled, patch_size)
@@ -131,7 +133,8 @@ def _cut(item: Item, view: View | None, patch_size: Size) -> Cut:
     return Cut(patches, size, digest)
 
 
-def _decode(source: Source, step: float) -> Pixels:
+def decode(source: Source, step: float) -> Pixels:
+    """A loose image as it is stored. ``step`` of its pixels span one of the model's."""
     if not isinstance(source, Path):
         return to_rgb(_as_image(source))
     with open_image(source) as image:

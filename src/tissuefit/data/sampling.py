@@ -1,4 +1,4 @@
-"""Where to cut patches in annotated regions: wholly inside them, and spread over them all."""
+"""Boxes on which to centre patches: wholly inside annotated regions, and spread over them all."""
 
 import heapq
 import math
@@ -13,7 +13,7 @@ import shapely
 from tissuefit.common.types import Ints, Size
 from tissuefit.slides.annotations.shapes import Area
 
-#: A region that holds no box of this much of a patch's side gives no patch.
+#: A region that holds no box of this much of a patch's side is used only if its class has no other.
 SMALLEST = 1 / 8
 #: A class with fewer patches than this gets more, by letting them overlap by half.
 ENOUGH = 100
@@ -34,8 +34,19 @@ def sample(areas: Sequence[Area], patch: Size, limit: int) -> list[Spot]:
     """Up to ``limit`` boxes for one class, given its area on each slide in the model's pixels."""
     spots = list(islice(_by_turns(areas, patch, 1), limit))
     if len(spots) < (wanted := min(limit, ENOUGH)):
-        return max(spots, list(islice(_by_turns(areas, patch, 0.5), wanted)), key=len)
-    return spots
+        spots = max(spots, list(islice(_by_turns(areas, patch, 0.5), wanted)), key=len)
+    return spots or _points_in(areas, patch, wanted)
+
+
+def _points_in(areas: Sequence[Area], patch: Size, count: int) -> list[Spot]:
+    """Boxes of one pixel along very thin regions, about half a patch apart."""
+    spots = {}
+    for slide, area in enumerate(areas):
+        outline = shapely.segmentize(area, min(patch) / 4)
+        for left, top in shapely.get_coordinates(outline).astype(int).tolist():
+            spots[slide, 2 * left // patch[0], 2 * top // patch[1]] = Spot(slide, left, top, (1, 1))
+    found = list(spots.values())
+    return [found[row] for row in np.random.default_rng(0).permutation(len(found))[:count]]
 
 
 def _by_turns(areas: Sequence[Area], patch: Size, apart: float) -> Iterator[Spot]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.inputs import existing, files_under, gather, some
 from tissuefit.common.types import PathLike
+from tissuefit.data.mask_files import pair_masks
 from tissuefit.data.table import PATH_COLUMNS, PATIENT_COLUMNS, TABLE_SUFFIXES, Table, read_table
 from tissuefit.slides.readers import SLIDE_SUFFIXES, stem_of, without_parts
 
@@ -53,6 +54,9 @@ def list_slides(sources: Iterable[PathLike]) -> list[Listed]:
     paths = [existing(s) for s in sources]
     tables = [path for path in paths if path.suffix.lower() in TABLE_SUFFIXES and path.is_file()]
     found = slides_among(gather([p for p in paths if p not in tables], SLIDE_SUFFIXES, "slides"))
+    paired = pair_masks(found, [path for path in paths if path.is_dir()])
+    masks = {mask for its in paired.values() for mask in its} - set(paths)
+    found = [file for file in found if file not in masks]
     slides = with_tables(found, [read_table(path) for path in tables])
     if not slides:
         raise TissuefitError("No slides were given, other than the files of earlier maps.")

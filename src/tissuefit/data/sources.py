@@ -2,14 +2,15 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.inputs import as_list, children, existing, files_under, some
 from tissuefit.common.types import PathLike
-from tissuefit.data.loose import is_label_table
+from tissuefit.data.loose import check_not_splits, is_label_table
+from tissuefit.data.mask_files import pair_masks
 from tissuefit.data.slide_list import Listed, is_map_folder, slides_among, with_tables
 from tissuefit.data.table import TABLE_SUFFIXES, Table, read_table
 from tissuefit.slides.annotations import files, pairing
@@ -23,7 +24,7 @@ class Sources(NamedTuple):
     where: str
     #: Folders of class folders, and label tables.
     loose: list[Path | Table]
-    #: Each with at least one annotation file.
+    #: Each with at least one annotation file or mask.
     slides: list[Listed]
 
 
@@ -42,10 +43,16 @@ def sort_sources(data: Data) -> Sources:
     inside = [file for its in folders.values() for file in its]
     drawn = [path for path in named if files.SUFFIX.search(path.name)] + _annotation_files(inside)
 
+    scans, found = [path for path in named if path not in drawn], _slide_files(inside)
+    masks = pair_masks([*scans, *found], list(folders))
+    mask_files = {mask for its in masks.values() for mask in its}
+    for folder, its in folders.items():
+        _check_one_split(folder, mask_files.intersection(its))
+    scans, found = ([file for file in its if file not in mask_files] for its in (scans, found))
+
     slides: list[Listed] = []
-    if drawn or named or slide_tables:
-        scans = [path for path in named if path not in drawn]
-        slides = _paired(scans, _slide_files(inside), drawn, slide_tables)
+    if drawn or named or slide_tables or masks:
+        slides = _with_masks(_paired(scans, found, drawn, slide_tables), masks, set(found))
     used = {
         file for slide in slides if slide.annotations for file in (slide.path, *slide.annotations)
     }
@@ -89,6 +96,33 @@ def _paired(
         slide._replace(annotations=slide.annotations or tuple(pairs.get(slide.path, ())))
         for slide in slides
     ]
+
+
+def _with_masks(
+    slides: Sequence[Listed], masks: Mapping[Path, list[Path]], searched: Collection[Path]
+) -> list[Listed]:
+    """Add each slide's masks. Those of a slide that was not ``searched`` for lie beside it."""
+    beside = {s.path.parent for s in slides if not s.annotations and s.path not in searched}
+    nearby = pair_masks(_slide_files(f for folder in sorted(beside) for f in children(folder)), [])
+    by_place = {os.path.realpath(slide): its for slide, its in {**nearby, **masks}.items()}
+    return [
+        slide
+        if slide.table and slide.annotations
+        else slide._replace(
+            annotations=(
+                *(slide.annotations or ()),
+                *by_place.get(os.path.realpath(slide.path), ()),
+            )
+        )
+        for slide in slides
+    ]
+
+
+def _check_one_split(root: Path, masks: Iterable[Path]) -> None:
+    """Fitting on a data set's train and test folders together would spoil its test."""
+    folders = sorted({root / mask.relative_to(root).parts[0] for mask in masks})
+    if len(folders) > 1:
+        check_not_splits(root, folders)
 
 
 def annotations_near(slides: Sequence[Path], sources: Iterable[PathLike]) -> dict[Path, list[Path]]:
@@ -172,5 +206,5 @@ def _unannotated(
     if_patches = " If they are patches, the table needs path and label columns." * bool(tables)
     return TissuefitError(
         f"{where}: no annotation file was found for {some(slides)}. Put a .geojson or .xml file "
-        f"of the same name beside each slide.{if_patches}"
+        f"of the same name beside each slide, or a mask named as in x_mask.png.{if_patches}"
     )

@@ -28,6 +28,24 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _Line = tuple[int, list[str]]
 
 
+class Header(NamedTuple):
+    """How to recognise the header of one kind of table."""
+
+    #: It has at least one of these columns.
+    required: Sequence[str]
+    known: Collection[str]
+    #: What to tell the user if no line has a required column.
+    remedy: str
+
+
+_FILES = Header(
+    PATH_COLUMNS,
+    _KNOWN,
+    "Start it with path,label,group for patches (group is optional), or with path,patient for "
+    "slides.",
+)
+
+
 class Row(NamedTuple):
     #: The file and line, for messages.
     where: str
@@ -62,15 +80,16 @@ class Table(NamedTuple):
         return self.path.parent / cell.replace("\\", "/")
 
 
-def read_table(path: Path) -> Table:
-    """The rows under the header, which is the first line to name a column of files."""
+def read_table(path: Path, kind: Header = _FILES) -> Table:
+    """The rows under the header. By default, that is the first line to name a column of files."""
     if path.stat().st_size > MAX_BYTES:
         raise TissuefitError(f"{path}: is over 1 GiB. Split it, and give all the parts.")
-    (_, titles), *lines = _sheet(path) if path.suffix.lower().startswith(".xls") else _text(path)
+    read = _sheet if path.suffix.lower().startswith(".xls") else _text
+    (_, titles), *lines = read(path, kind)
     repeated = _names(titles)
     for index, name in enumerate(repeated):
         if name and (earlier := repeated[:index].count(name)):
-            if name in _KNOWN:
+            if name in kind.known:
                 raise TissuefitError(f"{path}: has two {name} columns. Rename one.")
             titles[index] += f"_{earlier + 1}"
     header = _names(titles)
@@ -84,7 +103,7 @@ def read_table(path: Path) -> Table:
         if any(cells) and _names(cells) != repeated:
             rows.append(Row(where, dict(zip(header, cells, strict=False))))
     if not rows:
-        raise TissuefitError(f"{path}: has a header but no rows. List one file on each row.")
+        raise TissuefitError(f"{path}: has a header but no rows. Fill it in.")
     return Table(
         path, {name: title for name, title in zip(header, titles, strict=True) if name}, rows
     )
@@ -100,24 +119,21 @@ def _names(cells: Sequence[str]) -> list[str]:
     return [column_name(cell) for cell in cells]
 
 
-def _header(lines: Iterable[_Line]) -> tuple[int, int] | None:
+def _header(lines: Iterable[_Line], kind: Header) -> tuple[int, int] | None:
     """How many known names the best line has, and its number. A title may hold one by chance."""
     scored = [
-        (len(names.intersection(_KNOWN)), -number)
+        (len(names.intersection(kind.known)), -number)
         for number, cells in islice(lines, _HEADER_WITHIN)
-        if (names := set(_names(cells))).intersection(PATH_COLUMNS)
+        if (names := set(_names(cells))).intersection(kind.required)
     ]
     return (max(scored)[0], -max(scored)[1]) if scored else None
 
 
-def _no_header(path: Path) -> TissuefitError:
-    return TissuefitError(
-        f"{path}: has no header with a path column. Start it with path,label,group for patches "
-        "(group is optional), or with path,patient for slides."
-    )
+def _no_header(path: Path, kind: Header) -> TissuefitError:
+    return TissuefitError(f"{path}: has no header with a {kind.required[0]} column. {kind.remedy}")
 
 
-def _text(path: Path) -> list[_Line]:
+def _text(path: Path, kind: Header) -> list[_Line]:
     """The lines from the header on, split by the separator that gives the best header."""
 
     def lines(delimiter: str, strict: bool) -> Iterator[_Line]:
@@ -129,14 +145,14 @@ def _text(path: Path) -> list[_Line]:
     remedy = 'Save it as "CSV UTF-8", and close any open quotes.'
     with explained(f"{path}: cannot be read", remedy, OSError, UnicodeError, csv.Error):
         text = path.read_text(encoding="utf-8-sig")
-        found = {mark: header for mark in ",;\t|" if (header := _header(lines(mark, False)))}
+        found = {mark: header for mark in ",;\t|" if (header := _header(lines(mark, False), kind))}
         if not found:
-            raise _no_header(path)
+            raise _no_header(path, kind)
         delimiter = max(found, key=lambda mark: found[mark][0])
         return [line for line in lines(delimiter, True) if line[0] >= found[delimiter][1]]
 
 
-def _sheet(path: Path) -> list[_Line]:
+def _sheet(path: Path, kind: Header) -> list[_Line]:
     """The lines from the header on, of the one sheet that has a header."""
     import openpyxl
 
@@ -151,16 +167,16 @@ def _sheet(path: Path) -> list[_Line]:
         found = {}
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # Programs misstate them.
-            header = _header(_cells(sheet.rows)) if sheet.sheet_state == "visible" else None
+            header = _header(_cells(sheet.rows), kind) if sheet.sheet_state == "visible" else None
             if header:
                 found[sheet.title] = [line for line in _cells(sheet.rows) if line[0] >= header[1]]
     if len(found) > 1:
         raise TissuefitError(
-            f"{path}: the sheets {' and '.join(map(repr, found))} each list files. Save the one "
-            "that you mean on its own."
+            f"{path}: the sheets {' and '.join(map(repr, found))} each hold a table. Save "
+            "the one that you mean on its own."
         )
     if not found:
-        raise _no_header(path)
+        raise _no_header(path, kind)
     return found.popitem()[1]
 
 

@@ -2,7 +2,9 @@
 
 import io
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -23,9 +25,24 @@ def variations(patches: Iterable[Pixels], seed: int = 0) -> Iterator[Pixels]:
         yield (_beside_glass if index % 2 else _restained)(np.ascontiguousarray(patch), rng)
 
 
-def _restained(patch: Pixels, rng: np.random.Generator) -> Pixels:
+def jitter_stain(pixels: Pixels, rng: np.random.Generator) -> Pixels:
+    """Change each stain's strength and colour a little, in optical density."""
     new = rng.lognormal(0, _STRENGTH, (3, 1)) * rng.normal(_STAINS, _HUE)
-    stained = in_density(np.linalg.solve(_STAINS, new).T, patch)
+    return in_density(np.linalg.solve(_STAINS, new).T, pixels)
+
+
+def turn_or_flip(image: Any, way: int) -> Pixels:
+    """One of the eight symmetries of a square, numbered from 0."""
+    turned = cv2.transpose(image) if way >= 4 else image
+    return np.asarray(cv2.flip(turned, way % 4 - 1) if way % 4 < 3 else turned)
+
+
+def blank_glass(shape: tuple[int, ...], rng: np.random.Generator) -> Pixels:
+    return (rng.integers(*_GLASS_LEVELS) + rng.integers(3, size=shape)).astype(np.uint8)
+
+
+def _restained(patch: Pixels, rng: np.random.Generator) -> Pixels:
+    stained = jitter_stain(patch, rng)
     Image.fromarray(stained).save(file := io.BytesIO(), "JPEG", quality=int(rng.integers(*_JPEG)))
     return np.asarray(Image.open(file))
 
@@ -33,6 +50,6 @@ def _restained(patch: Pixels, rng: np.random.Generator) -> Pixels:
 def _beside_glass(patch: Pixels, rng: np.random.Generator) -> Pixels:
     down, across = np.indices(patch.shape[:2])
     depth = np.tensordot(rng.normal(size=2), [down, across], 1)
-    glass = rng.integers(*_GLASS_LEVELS) + rng.integers(3, size=patch.shape)
+    glass = blank_glass(patch.shape, rng)
     beyond = depth < np.quantile(depth, rng.uniform(*_GLASS_SHARES))
-    return np.where(beyond[..., None], glass, patch).astype(np.uint8)
+    return np.where(beyond[..., None], glass, patch)

@@ -17,6 +17,7 @@ from tissuefit.evaluation import folds
 from tissuefit.evaluation.bench import Bench
 from tissuefit.evaluation.duplicates import Thumbnails, families
 from tissuefit.evaluation.folds import Protocol
+from tissuefit.evaluation.map_comparison import MapOutcome, holds_out_slides, map_outcome
 from tissuefit.features.methods import NETWORK, method_named
 from tissuefit.model.fitting import check_enough
 from tissuefit.model.plan import Plan
@@ -67,6 +68,8 @@ class Contest(NamedTuple):
     budgets: dict[str, dict[int, float]]
     #: Test images, each with a training image of its fold that it is a copy of.
     duplicates: list[tuple[int, int]]
+    #: By method, if the first protocol holds out whole annotated slides.
+    maps: dict[str, MapOutcome]
 
 
 def plans_for(
@@ -137,13 +140,20 @@ def hold_contest(
     for fold, plan in product([fold for protocol in protocols for fold in protocol.folds], trained):
         bench.run(plan, fold.train, fold.test)
     outcomes: dict[str, list[Outcome]] = {}
-    budgets = {}
+    budgets, maps = {}, {}
+    scores_maps = holds_out_slides(labelled, protocols[0])
+    if labelled.slides and not scores_maps:
+        protocols[0].notes.append(
+            "No whole slide is held out, so methods are ranked by their patches and not their maps."
+        )
     for plan in plans:
         name = plan.name if plan.name not in outcomes else f"{plan.name} ({len(outcomes) + 1})"
         _log.info(f"Comparing {name}" + f" at {subset}x" * bool(subset))
         outcomes[name] = [outcome_of(bench, plan, protocol) for protocol in protocols]
         budgets[name] = {} if plan.trains else _by_budget(bench, plan, protocols[0])
-    return Contest(subset, bench, protocols, outcomes, budgets, duplicates)
+        if scores_maps:
+            maps[name] = map_outcome(labelled, protocols[0], plan, bench.classes)
+    return Contest(subset, bench, protocols, outcomes, budgets, duplicates, maps)
 
 
 def outcome_of(bench: Bench, plan: Plan, protocol: Protocol) -> Outcome:

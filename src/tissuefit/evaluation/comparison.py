@@ -19,6 +19,7 @@ from tissuefit.evaluation.compare import Contest
 from tissuefit.evaluation.folds import group_codes, values_of
 from tissuefit.evaluation.metrics import score
 from tissuefit.evaluation.statistics import estimate, patient_accuracy, resampled_accuracies
+from tissuefit.model.map_accuracy import FIGURES, mean_iou
 
 REPORT = "report.html"
 TABLES = ("results", "differences", "budgets", "breakdown", "folds", "predictions", "duplicates")
@@ -40,7 +41,7 @@ class _Tables:
         self.examples, self.protocol = contest.bench.labelled.examples, contest.protocols[0]
         self.truth = contest.bench.truth[self.protocol.tested]
         self.groups = group_codes(self.examples)[self.protocol.tested]
-        self.methods = sorted(contest.outcomes, key=lambda name: -self.correct(name).mean())
+        self.methods = sorted(contest.outcomes, key=self._score, reverse=True)
         correct = np.array([self.correct(name) for name in self.methods])
         self.resampled = dict(
             zip(self.methods, resampled_accuracies(correct, self.groups), strict=True)
@@ -49,6 +50,22 @@ class _Tables:
             name: score(self.truth, contest.outcomes[name][0].probabilities, contest.bench.classes)
             for name in self.methods
         }
+
+    def _score(self, method: str) -> float:
+        """What ranks a method: its maps' mean IoU, or with no maps its accuracy on patches."""
+        if maps := self.contest.maps.get(method):
+            return mean_iou(maps.confusions)
+        return float(self.correct(method).mean())
+
+    def _map_figures(self, method: str) -> Row:
+        if not (maps := self.contest.maps.get(method)):
+            return {}
+        figures: Row = {}
+        for name in FIGURES:
+            value, interval = maps.estimate(name)
+            low, high = interval or (None, None)
+            figures |= {name: value, f"{name}_low": low, f"{name}_high": high}
+        return figures
 
     def correct(self, method: str, protocol: int = 0) -> Bools:
         predicted = self.contest.outcomes[method][protocol].probabilities.argmax(1)
@@ -90,12 +107,19 @@ class _Tables:
                 "ms_per_patch": 1000 * self.contest.outcomes[name][0].seconds,
                 "images": len(self.truth),
                 "groups": len(np.unique(self.groups)) if grouped else None,
+                **self._map_figures(name),
             }
 
     def differences(self) -> Iterator[Row]:
         for first, second in combinations(self.methods, 2):
             value, low, high = estimate(self.resampled[first] - self.resampled[second])
-            yield {"method": first, "other": second, "difference": value, "low": low, "high": high}
+            row = {"method": first, "other": second, "difference": value, "low": low, "high": high}
+            if maps := self.contest.maps:
+                lead, interval = maps[first].lead_over(maps[second])
+                ends = zip(("mean_iou_low", "mean_iou_high"), interval or (None, None), strict=True)
+                yield row | {"mean_iou_difference": lead, **dict(ends)}
+            else:
+                yield row
 
     def budgets(self) -> Iterator[Row]:
         for name in self.methods:
@@ -177,7 +201,7 @@ class Comparison:
         """Write report.html and its tables into a folder."""
         check_comparison_folder(Path(folder), overwrite=overwrite)
         values = {"sections": self._tables, "skipped": self._skipped, "plots": plots}
-        page = render_page("evaluation/comparison.html.jinja", [], tissuefit=VERSION, **values)
+        page = render_page("evaluation/comparison.html.jinja", None, tissuefit=VERSION, **values)
         with staged(Path(folder)) as scratch:
             for table in TABLES:
                 write_rows(scratch / f"{table}.csv", list(self._rows(table)))
@@ -191,6 +215,9 @@ class Comparison:
     def __repr__(self) -> str:
         lines, width = [], max(len(row["method"]) for row in self.results)
         for row in self.results:
+            if "mean_iou" in row:
+                lines += _map_lines(row, width)
+                continue
             beside = row["image_split_accuracy"] is not None and row["split"] != "by image"
             if row["rank"] == 1:
                 title = f"{row['magnification']}x" if "magnification" in row else ""
@@ -205,6 +232,18 @@ class Comparison:
                 f"{flattered:>10}{row['ms_per_patch']:10.1f}"
             )
         return "\n".join(lines + self.notes)
+
+
+def _map_lines(row: Row, width: int) -> list[str]:
+    """A method's line in a ranking by maps, under the titles if it is the best."""
+    low, high = row["mean_iou_low"], row["mean_iou_high"]
+    interval = "" if low is None else f"{low:.3f} to {high:.3f}"
+    line = (
+        f"{row['method']:{width}}{row['mean_iou']:10.3f}{interval:>18}"
+        f"{row['pixel_accuracy']:16.1%}{100 * row['share_error']:21.1f}"
+    )
+    titles = f"{'mean IoU':>10}{'95% interval':>18}{'pixel accuracy':>16}  share error, points"
+    return [f"{row['split']:{width}}{titles}", line] if row["rank"] == 1 else [line]
 
 
 def _image(example: Example) -> Row:

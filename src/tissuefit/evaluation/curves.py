@@ -13,7 +13,9 @@ from tissuefit.model.classifier import Classifier
 def write_curves(classifier: Classifier, path: Path, *, overwrite: bool) -> None:
     if classifier.history is None:
         raise TissuefitError(f"{path}: only a finetune or scratch model has learning curves.")
-    values = {"model": classifier.describe(), "history": classifier.history, "plots": plots}
-    page = render_page("evaluation/curves.html.jinja", [], tissuefit=VERSION, **values)
+    values = {"history": classifier.history, "plots": plots}
+    page = render_page(
+        "evaluation/curves.html.jinja", classifier.describe(), tissuefit=VERSION, **values
+    )
     with staged_file(path, overwrite=overwrite) as scratch:
         scratch.write_text(page, encoding="utf-8")

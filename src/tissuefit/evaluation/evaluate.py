@@ -1,8 +1,9 @@
 """Evaluating a classifier, and the files that record it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from tissuefit.data.sources import Data
 from tissuefit.evaluation.overlap import describe_split
 from tissuefit.model.classifier import Classifier, Predictions
 
+if TYPE_CHECKING:
+    from tissuefit.evaluation.pictures import Compared
+
 METRICS, REPORT = "metrics.json", "report.html"
 
 
@@ -32,19 +36,33 @@ class Evaluation:
 
     metrics: dict[str, Any]
     predictions: Predictions
+    _compared: Sequence["Compared"] = ()
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write metrics.json and report.html into a folder."""
+        from tissuefit.evaluation import plots
+
         check_report_folder(Path(folder), overwrite=overwrite)
+        values: dict[str, Any] = {
+            "map": None,
+            **self.metrics,
+            "compared": self._compared,
+            "plots": plots,
+        }
         with staged(Path(folder)) as scratch:
             write_json(scratch / METRICS, self.metrics)
-            page = render_page(
-                "evaluation/report.html.jinja", self.predictions.classes, **self.metrics
-            )
-            (scratch / REPORT).write_text(page, encoding="utf-8")
+            page = render_page("evaluation/report.html.jinja", values.pop("model"), **values)
+            (scratch / REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")
 
     def __repr__(self) -> str:
         metrics = self.metrics
+        if scores := metrics.get("map"):
+            return (
+                f"The maps of {len(scores['images']):,} labelled images have a mean IoU of "
+                f"{scores['mean_iou']:.3f} and a pixel accuracy of {scores['pixel_accuracy']:.1%}. "
+                f"An image's class shares are off by {100 * scores['share_error']:.1f} points on "
+                f"average. {metrics['split']['statement']}"
+            )
         return (
             f"Accuracy {metrics['accuracy']:.1%} and macro F1 {metrics['macro_f1']:.3f} "
             f"on {metrics['images']:,} images. {metrics['split']['statement']}"
@@ -52,7 +70,9 @@ class Evaluation:
 
 
 def evaluate(classifier: Classifier, data: Data, selection: Selection) -> Evaluation:
+    from tissuefit.evaluation.maps import map_metrics, score_maps
     from tissuefit.evaluation.metrics import score
+    from tissuefit.evaluation.pictures import best_median_and_worst
 
     labelled = read_labelled(data, selection, classifier.geometry)
     examples = labelled.examples
@@ -76,4 +96,8 @@ def evaluate(classifier: Classifier, data: Data, selection: Selection) -> Evalua
         **score(truth, predictions.probabilities, classifier.classes),
         "unfamiliar_images": predictions.unfamiliar if classifier.familiarity else None,
     }
-    return Evaluation(metrics, predictions)
+    if not labelled.slides:
+        return Evaluation(metrics, predictions)
+    scored = score_maps(classifier, labelled.slides, classifier.classes)
+    metrics["map"] = map_metrics(scored, classifier.classes)
+    return Evaluation(metrics, predictions, best_median_and_worst(scored, classifier.class_colours))

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tissuefit.common.colours import class_colours
+from tissuefit.common.colours import class_colours, hex_code
 from tissuefit.training.settings import History
 
 Arguments = ParamSpec("Arguments")
@@ -109,6 +109,30 @@ def roc(metrics: Mapping[str, Any]) -> Figure:
 
 
 @_chart
+def shares(images: Sequence[Mapping[str, Any]], colours: Mapping[str, str]) -> Figure:
+    """Each image's found share of each class against its true share."""
+    figure = Figure((5.8, 4.2))
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color="#cfd4de", linewidth=0.8, zorder=0)
+    points = [
+        axes.scatter(
+            [image["true_shares"][name] for image in images],
+            [image["found_shares"][name] for image in images],
+            s=18,
+            color=colour,
+            edgecolors="#596273",
+            linewidths=0.4,
+        )
+        for name, colour in colours.items()
+    ]
+    axes.set(xlabel="True share of the labelled pixels", ylabel="Share in the map", aspect="equal")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, 0))
+    figure.legend(points[:18], list(colours)[:18], loc="outside right upper")
+    return figure
+
+
+@_chart
 def learning_curves(history: History) -> Figure:
     figure = Figure((8.5, 3.2))
     numbers, (first, second) = range(1, len(history.epochs) + 1), _colours(2)
@@ -134,4 +158,4 @@ def learning_curves(history: History) -> Figure:
 
 
 def _colours(count: int) -> list[str]:
-    return [f"#{bytes(rgb).hex()}" for rgb in class_colours(count)]
+    return [hex_code(rgb) for rgb in class_colours(count)]

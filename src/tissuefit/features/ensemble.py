@@ -26,6 +26,11 @@ class Part(NamedTuple):
     pooling: Pooling
     stages: tuple[str, ...] | None = None
 
+    def extractor(self, size: Size, *, int8: bool, device: str) -> Extractor:
+        return Extractor.create(
+            self.encoder, [self.level], size, stages=self.stages, int8=int8, device=device
+        )
+
 
 @dataclass
 class Ensemble(Compiled):
@@ -35,10 +40,7 @@ class Ensemble(Compiled):
 
     @classmethod
     def create(cls, parts: Sequence[Part], size: Size, *, int8: bool, device: str) -> Ensemble:
-        members = [
-            Extractor.create(p.encoder, [p.level], size, stages=p.stages, int8=int8, device=device)
-            for p in parts
-        ]
+        members = [part.extractor(size, int8=int8, device=device) for part in parts]
         return cls(members, [part.pooling for part in parts], device)
 
     @property

@@ -45,7 +45,10 @@ class Handcrafted:
         return prefetch(describe_patch, patches)
 
     def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
-        return (Encoded.of(vector[None, None], weights) for vector in self.features(patches))
+        return (Encoded.of(cells, weights) for cells in self.cells(patches))
+
+    def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+        return (vector[None, None] for vector in self.features(patches))
 
     def describe(self) -> dict[str, Any]:
         return {

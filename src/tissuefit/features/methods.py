@@ -10,6 +10,7 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import PathLike, Size
 from tissuefit.features.ensemble import Ensemble, Part
 from tissuefit.features.extractor import Extractor
+from tissuefit.features.geometry import TILE
 from tissuefit.features.handcrafted import Handcrafted
 from tissuefit.features.recipe import Channels, Pooling
 
@@ -31,6 +32,10 @@ class Method:
     normalisation: tuple[Channels, Channels] | None = None
     #: What it uses in place of ``encoder``, unless it is given an encoder, levels or stages.
     ensemble: tuple[Part, ...] = ()
+    #: The encoder of the dense head that draws its maps when it uses ``ensemble``.
+    dense: Part | None = None
+    #: Scales how many crops and steps the dense head is trained on.
+    effort: float = 1.0
 
 
 _HALF = (128 / 255, 128 / 255, 128 / 255)
@@ -40,10 +45,11 @@ _BEST = (
     Part("resnet18", 224, Pooling()),
 )
 _QUICKEST = (Part("dino_small", 112, Pooling(magnitudes=True)),)
+_TOKENS = Part("dino_small", TILE, Pooling(), stages=("blocks.2", "blocks.5"))
 
 METHODS = {
-    "auto": Method("dino_small", (112,), "ridge", ensemble=_BEST),
-    "fast": Method("dino_small", (112,), "ridge", ensemble=_QUICKEST),
+    "auto": Method("dino_small", (112,), "ridge", ensemble=_BEST, dense=_TOKENS),
+    "fast": Method("dino_small", (112,), "ridge", ensemble=_QUICKEST, dense=_TOKENS, effort=0.5),
     "pdbl": Method("resnet50", PYRAMID, "pdbl", (_HALF, _HALF)),
     "handcrafted": Method(None, (), "rf"),
     "transfer": Method("vgg16", (224,), "svm"),

@@ -1,6 +1,7 @@
 """Building an encoder's PyTorch network and loading its weights."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import timm
@@ -68,11 +69,21 @@ def _timm_networks(recipe: Recipe, state: weights.State) -> list[nn.Module]:
     def load(**size: int) -> nn.Module:
         # Going through timm's loader resamples position embeddings to the size.
         source = {"state_dict": dict(state), "custom_load": False}
-        return create(encoder, pretrained=True, pretrained_cfg_overlay=source, **size)
+        network = create(encoder, pretrained=True, pretrained_cfg_overlay=source, **size)
+        return _without_unused_blocks(network, encoder.stages)
 
     if outline.pretrained_cfg.get("fixed_input_size"):
         return [load(img_size=level) for level in recipe.levels]
     return [load()] * len(recipe.levels)
+
+
+def _without_unused_blocks(network: nn.Module, stages: Sequence[str]) -> nn.Module:
+    """A transformer cut short after the last of its blocks that is a stage."""
+    depths = [stage.removeprefix("blocks.") for stage in stages]
+    if type(network) is timm.models.VisionTransformer and all(map(str.isdecimal, depths)):
+        transformer: Any = network
+        transformer.blocks = transformer.blocks[: max(map(int, depths), default=0) + 1]
+    return network
 
 
 def create(encoder: Encoder, **options: Any) -> nn.Module:

@@ -59,10 +59,11 @@ class Drawings:
         self._folder, self._lock = folder, threading.RLock()
         self._done: deque[tuple[Sheet, Drawing]] = deque(maxlen=_UNDO_STEPS)
         self._undone: deque[tuple[Sheet, Drawing]] = deque()
-        for name in first.classes if first else ():
+        for name, colour in first.class_colours.items() if first else ():
             if name not in (known.origin for known in self.classes):
-                number = self._number(name)
-                self.classes[number] = replace(self.classes[number], origin=name)
+                next_number, number = len(self.classes), self._number(name)
+                own = colour if number == next_number else self.classes[number].colour
+                self.classes[number] = replace(self.classes[number], origin=name, colour=own)
 
     @property
     def steps(self) -> tuple[int, int]:

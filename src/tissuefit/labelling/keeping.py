@@ -44,9 +44,11 @@ def classifier_of(learner: Learner, method: str, mpp: float | None) -> Classifie
         learner.drawings.classes[number].name: drawn[number] + sum(before[index : index + 1])
         for index, number in enumerate(lesson.numbers)
     }
+    classes = [learner.drawings.classes[number] for number in lesson.numbers]
+    colours = {its.name: its.colour for its in classes}
     if first and not lesson.windows:
-        renamed = tuple(counts) != first.classes
-        return replace(first, counts=counts, expected=None if renamed else first.expected)
+        expected = first.expected if tuple(counts) == first.classes else None
+        return replace(first, counts=counts, expected=expected, stated_colours=colours)
 
     labels = lesson.labels[-len(lesson.windows) :]
     rows = undersample(labels, 0, max(_WINDOWS // len(counts), 1))
@@ -72,4 +74,5 @@ def classifier_of(learner: Learner, method: str, mpp: float | None) -> Classifie
         history=first.history if first else None,
         familiarity=familiarity,
         expected=expected,
+        stated_colours=colours,
     )

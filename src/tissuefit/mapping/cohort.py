@@ -14,7 +14,7 @@ from tissuefit.common.types import PathLike
 from tissuefit.data.slide_list import SUMMARY, Listed, list_slides
 from tissuefit.mapping import results_folder
 from tissuefit.mapping.batch import Checked, check_slides, finish_each, raise_failures
-from tissuefit.mapping.mapper import map_slide, open_view, stamp_of
+from tissuefit.mapping.mapper import compile_for, map_slide, open_view, stamp_of
 from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.ratios import Ratio, parse_ratio
 from tissuefit.mapping.results_folder import ResultsFolder
@@ -120,7 +120,7 @@ def _map_rest(
     errors = [checked.error for checked in slides.values() if checked.error]
     jobs = {n: job(n, c.slide) for n, c in slides.items() if not (c.error or n in finished)}
     if jobs and not workers.is_remote:
-        classifier.runner()  # What would stop every slide stops the run here.
+        compile_for(*request)  # What would stop every slide stops the run here.
     shared = request._replace(classifier=classifier.for_workers())
     try:
         with closing(finish_each(workers, _map_one, shared, jobs)) as outcomes:

@@ -1,6 +1,7 @@
 """Windows at regular steps along one axis of a slide, and how they meet the mask's pixels."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +62,15 @@ def lay_windows(
         cover_of(tissue[top:bottom], *spans) > 0 for top, bottom in zip(*y.spans(), strict=True)
     ]
     return x, y, np.array(rows)
+
+
+def runs_of(wanted: Bools, longest: int) -> Iterator[tuple[int, int, int]]:
+    """Runs of neighbouring wanted windows, as row, first column and count."""
+    for row, present in enumerate(wanted):
+        edges = np.flatnonzero(np.diff(present, prepend=False, append=False))
+        for start, stop in edges.reshape(-1, 2).tolist():
+            for column in range(start, stop, longest):
+                yield row, column, min(longest, stop - column)
 
 
 def cover_of(band: Bools, left: Ints, right: Ints) -> Floats:

@@ -2,35 +2,38 @@
 
 import math
 import warnings
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.types import Bools, Floats, PathLike, Pixels, Size
+from tissuefit.common.types import Floats, PathLike, Pixels, Size
 from tissuefit.data.labelled import Geometry
-from tissuefit.mapping import scopes, windows
-from tissuefit.mapping.lattice import lay_windows
-from tissuefit.mapping.masks import Layout, paint_mask
+from tissuefit.mapping import scopes
+from tissuefit.mapping.dense import DensePainter
+from tissuefit.mapping.masks import WindowPainter
 from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.stamps import Stamp
 from tissuefit.mapping.tissue_map import TissueMap
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colours import ColourPolicy
+from tissuefit.model.dense_head import DenseHead
 from tissuefit.slides.annotations.shapes import Area
 from tissuefit.slides.ink import INK_COLOURS
 from tissuefit.slides.readers import open_slide, stem_of
 from tissuefit.slides.scale import StatedScale
-from tissuefit.slides.slide import Box, Slide
+from tissuefit.slides.slide import Slide
 from tissuefit.slides.slide import fingerprint as sampled
 from tissuefit.slides.stain import recolouring
 from tissuefit.slides.survey import Survey, measure_stain, survey
 from tissuefit.slides.view import View, check_fills_patch
 
 MAX_WINDOWS = 20_000_000
+#: In patches or tiles. No point of a map depends on tissue that is further away.
+_FOCUS_MARGIN = 3
 
 
 @contextmanager
@@ -50,12 +53,23 @@ def open_view(
         yield view
 
 
-def prepare(view: View, patch: Size, colours: ColourPolicy, *, keep_ink: bool = False) -> Survey:
+def prepare(
+    view: View, patch: Size, colours: ColourPolicy, *, keep_ink: bool = False, lumens: bool = False
+) -> Survey:
     """Find the tissue, and have the view read in the model's colours."""
-    found = survey(view, patch, INK_COLOURS if keep_ink else colours.not_ink)
+    found = survey(view, patch, INK_COLOURS if keep_ink else colours.not_ink, lumens=lumens)
     if colours.stain and (own := measure_stain(view, found.tissue, patch, colours.stain.method)):
         view.recolour = recolouring(own, colours.stain)
     return found
+
+
+def compile_for(classifier: Classifier, options: MapOptions) -> None:
+    """Compile what a map will run, so that a fault in the model shows before any slide is read."""
+    if dense := _dense_head(classifier, options):
+        dense.encoder()
+        dense.decoder  # noqa: B018
+    else:
+        classifier.runner()
 
 
 def stamp_of(
@@ -71,44 +85,62 @@ def stamp_of(
         classifier.head.sharpness,
         classifier.colours,
         bool(classifier.familiarity),
+        *classifier.stated_colours.items(),
     )
     return Stamp.of(path, model, asdict(options), fingerprint, regions)
 
 
 def map_slide(
-    classifier: Classifier, path: PathLike, options: MapOptions, region_files: Sequence[Path] | None
+    classifier: Classifier,
+    path: PathLike,
+    options: MapOptions,
+    region_files: Sequence[Path] | None,
+    focus: Floats | None = None,
 ) -> TissueMap:
-    """``region_files`` is None to map it all. If it is empty, the slide's regions are missing."""
-    patch, colours = classifier.geometry.patch_size, classifier.colours
+    """Map a slide, or the part of it that is asked for.
+
+    Args:
+        region_files: None to map it all. If it is empty, the slide's regions are missing.
+        focus: Boxes (left, top, right, bottom) in the model's pixels. Only the tissue in and near
+            them is mapped, and inside them the map is that of the whole slide.
+    """
+    dense = _dense_head(classifier, options)
+    patch = dense.footprint if dense else classifier.geometry.patch_size
     with open_view(path, classifier.geometry, options.scale, options.vote) as view:
         slide, fingerprint, seen = view.slide, view.slide.fingerprint(), classifier.trained_on
         stamp = stamp_of(classifier, options, slide.path, fingerprint, region_files)
         regions = None if region_files is None else scopes.read_regions(region_files, slide)
-        tissue, detail, ink, picture = prepare(view, patch, colours, keep_ink=options.keep_ink)
-        _remark_on_tissue(slide, surveyed := int(np.count_nonzero(tissue)), ink)
+        lumens = bool(dense and dense.spaces.includes_wide_space)
+        found = prepare(view, patch, classifier.colours, keep_ink=options.keep_ink, lumens=lumens)
+        _remark_on_tissue(slide, int(np.count_nonzero(found.tissue)), found.ink)
+        painter: DensePainter | WindowPainter = (
+            DensePainter(dense, view, options)
+            if dense
+            else WindowPainter(classifier, view, options, found)
+        )
+        tissue = scopes.resized(found.tissue, painter.shape)
+        surveyed = int(np.count_nonzero(tissue))
         if regions is not None:
             tissue &= scopes.cover(regions, slide.size, tissue.shape)
-        x, y, wanted = lay_windows(view.size, patch, options.vote, tissue)
-        rows = _sparing_damage(windows.patch_rows(classifier, view, x, y, wanted), view, tissue)
-        with closing(rows):
-            layout = Layout(tissue, detail, x, y, wanted)
-            painted = paint_mask(rows, classifier.head, len(classifier.classes), layout, options)
+        if focus is not None:
+            tissue &= scopes.near_boxes(focus, _FOCUS_MARGIN * max(patch), view.size, tissue.shape)
+        painted = painter.paint(tissue)
     _remark_on_damage(slide, painted.guesses, surveyed)
     if options.within:
-        name, bed = _derive(classifier, view, painted.counted, detail, options)
+        name, bed = _derive(classifier, view, painted.counted, painted.shares.block, options)
         inside = {own: area.intersection(bed).buffer(0) for own, area in (regions or {}).items()}
         regions = inside or {name: bed}
     result = TissueMap(
         slide=slide.path,
         slide_size=slide.size,
         mpp=view.mpp,
-        classes=classifier.classes,
+        colours=classifier.class_colours,
         painted=painted,
         regions=regions,
-        ink=ink,
+        ink=found.ink * tissue.size / found.tissue.size,
         damaged=sorted(slide.damaged),
-        window_px=max(patch) * view.steps[0],
-        picture=picture,
+        smallest_px=painter.smallest_structure * view.steps[0],
+        picture=found.picture,
         provenance={
             "slide_id": fingerprint,
             **stamp._asdict(),
@@ -116,8 +148,8 @@ def map_slide(
             "trained_on": seen.has_slide(fingerprint) or seen.has_group(stem_of(slide.path)),
             "model": {k: v for k, v in classifier.describe().items() if k != "can_merge"},
             **options.record(regions=region_files is not None),
-            "windows_run": int(wanted.sum()),
-            "runtime": classifier.extractor.runner.name if wanted.any() else None,
+            "windows_run": painter.windows_run,
+            "runtime": painter.runtime if painter.windows_run else None,
         },
     )
     summary = result.summary()
@@ -128,25 +160,17 @@ def map_slide(
             stacklevel=2,
         )
     if summary["tissue_area_px"] is None:
-        cause = f"no {options.within} was found" if wanted.any() else "no region holds tissue"
+        cause = (
+            f"no {options.within} was found" if painter.windows_run else "no region holds tissue"
+        )
         cause = "it has no region file" if region_files == () else cause
         warnings.warn(f"{path}: {cause}, so its areas are NA.", stacklevel=2)
     return result
 
 
-def _sparing_damage(
-    rows: Generator[Floats, None, None], view: View, tissue: Bools
-) -> Generator[Floats, None, None]:
-    """Reading runs ahead of painting, so a damaged tile is known before its pixels are painted."""
-    scale = np.tile(np.divide(tissue.shape[::-1], view.slide.size), 2)
-    done: set[Box] = set()
-    with closing(rows):
-        for row in rows:
-            for box in view.slide.damaged.copy() - done:
-                left, top, right, bottom = np.multiply(box, scale).round().clip(0).astype(int)
-                tissue[top:bottom, left:right] = False
-                done.add(box)
-            yield row
+def _dense_head(classifier: Classifier, options: MapOptions) -> DenseHead | None:
+    """Windows vote with the patch classifier, even in a model that has a dense head."""
+    return None if options.vote else classifier.dense
 
 
 def _derive(

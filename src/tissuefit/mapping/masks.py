@@ -1,6 +1,7 @@
 """From the scores of a slide's patches to its mask."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,10 +11,14 @@ from tissuefit.common.types import Bools, Floats, Pixels
 from tissuefit.heads.linear import Head
 from tissuefit.mapping import windows
 from tissuefit.mapping.areas import AreaTally, BlockShares
-from tissuefit.mapping.lattice import Axis
+from tissuefit.mapping.lattice import Axis, lay_windows
 from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.painting import PaintedRow, paint
 from tissuefit.mapping.suggestions import Suggestion, suggest
+from tissuefit.model.classifier import Classifier
+from tissuefit.slides.slide import Slide
+from tissuefit.slides.survey import Survey
+from tissuefit.slides.view import View
 
 
 class Layout(NamedTuple):
@@ -37,6 +42,56 @@ class Painted(NamedTuple):
     #: If they were asked for, (tissue pixels, C) in the mask's order, of 255.
     probabilities: Pixels | None
     suggestions: list[Suggestion]
+    #: The space inside the tissue that is in no class. Only a dense head finds it.
+    empty: Bools | None = None
+
+
+def erase_damage(tissue: Bools, slide: Slide) -> None:
+    """Take the slide's tiles that were found damaged so far out of a mask that spans it."""
+    scale = np.tile(np.divide(tissue.shape[::-1], slide.size), 2)
+    for box in slide.damaged.copy():
+        left, top, right, bottom = np.multiply(box, scale).round().clip(0).astype(int)
+        tissue[top:bottom, left:right] = False
+
+
+class WindowPainter:
+    """Paints the tissue of one slide with a patch classifier.
+
+    Attributes:
+        shape: The rows and columns of the mask, which spans the slide.
+        smallest_structure: The width of the smallest that it resolves, in the model's pixels.
+        windows_run: How many patches went through the encoder.
+    """
+
+    def __init__(
+        self, classifier: Classifier, view: View, options: MapOptions, survey: Survey
+    ) -> None:
+        self._classifier, self._view, self._options = classifier, view, options
+        self._detail, self.shape = survey.detail, survey.tissue.shape
+        self.smallest_structure: float = max(classifier.geometry.patch_size)
+        self.windows_run = 0
+
+    @property
+    def runtime(self) -> str:
+        return self._classifier.runner().name
+
+    def paint(self, tissue: Bools) -> Painted:
+        """``tissue`` has this painter's shape. Damaged tiles are taken out of it."""
+        classifier, view, options = self._classifier, self._view, self._options
+        x, y, wanted = lay_windows(view.size, classifier.geometry.patch_size, options.vote, tissue)
+        self.windows_run = int(wanted.sum())
+
+        def undamaged() -> Iterator[Floats]:
+            # Reading runs ahead of painting, so a damaged tile is known before it is painted.
+            for row in rows:
+                erase_damage(tissue, view.slide)
+                yield row
+
+        with closing(windows.patch_rows(classifier, view, x, y, wanted)) as rows:
+            layout = Layout(tissue, self._detail, x, y, wanted)
+            return paint_mask(
+                undamaged(), classifier.head, len(classifier.classes), layout, options
+            )
 
 
 def paint_mask(

@@ -44,8 +44,13 @@ class Measurer(NamedTuple):
             for index, name in enumerate(self.classes)
         }
         known, unfamiliar = inside is None or bool(whole), float(strange.sum())
+        empty = np.zeros_like(tissue) if self.painted.empty is None else self.painted.empty[window]
+        empty_pixels = int(np.count_nonzero(empty if inside is None else empty & inside))
         return {
             **_or_unknown(self.area("tissue_", whole), known),
+            **_or_unknown(
+                self.area("empty_", empty_pixels), known and self.painted.empty is not None
+            ),
             **_or_unknown(
                 self._figures("unfamiliar_", unfamiliar, whole), known and self.marks_unfamiliar
             ),

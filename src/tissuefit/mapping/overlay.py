@@ -14,6 +14,7 @@ from tissuefit.slides.annotations.shapes import Area
 from tissuefit.slides.slide import Box
 
 _OPACITY = 0.5
+_LARGEST_PICTURE, _LEAST_ZOOM = 1600, 0.5
 _STRIPES = 12
 _MARGIN = 28
 _LINE = 44
@@ -30,12 +31,14 @@ def draw_overlay(
     outlines: Sequence[Area],
     damaged: Sequence[Box],
 ) -> Pixels:
-    tinted = _tint(picture, mask, [entry["color"] for entry in summary["classes"].values()])
-    _hatch(tinted, mask == len(summary["classes"]) + 1)
+    tinted = tint(picture, mask, [entry["color"] for entry in summary["classes"].values()])
     shrink = summary["width"] / picture.shape[1]
     _trace(tinted, outlines, shrink, _INK)
     _trace(tinted, [shapely.box(*box) for box in damaged], shrink, _RED)
-    panel = _panel(summary, shrink)
+    # The legend is drawn for the largest picture, and shrinks with a smaller one.
+    zoom = float(np.clip(max(picture.shape[:2]) / _LARGEST_PICTURE, _LEAST_ZOOM, 1))
+    panel = _panel(summary, shrink * zoom)
+    panel = np.asarray(cv2.resize(panel, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA))
     canvas = np.full(
         (max(len(tinted), len(panel)), tinted.shape[1] + panel.shape[1], 3), 255, np.uint8
     )
@@ -44,7 +47,8 @@ def draw_overlay(
     return canvas
 
 
-def _tint(picture: Pixels, mask: Pixels, colours: list[list[int]]) -> Pixels:
+def tint(picture: Pixels, mask: Pixels, colours: Sequence[Sequence[int]]) -> Pixels:
+    """A picture with the classes of a mask over it, and stripes over what is unfamiliar."""
     labels = cv2.resize(mask, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     # Over grey, a class has the same hue whatever the stain beneath it.
     grey = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
@@ -52,7 +56,9 @@ def _tint(picture: Pixels, mask: Pixels, colours: list[list[int]]) -> Pixels:
     palette[1 : len(colours) + 1, 0] = colours
     painted = cv2.LUT(cv2.cvtColor(labels, cv2.COLOR_GRAY2RGB), palette)
     blended = cv2.addWeighted(painted, _OPACITY, grey, 1 - _OPACITY, 0)
-    return np.asarray(cv2.copyTo(blended, labels, picture.copy()))
+    tinted = np.asarray(cv2.copyTo(blended, labels, picture.copy()), np.uint8)
+    _hatch(tinted, mask == len(colours) + 1)
+    return tinted
 
 
 def _hatch(picture: Pixels, where: Bools) -> None:
@@ -80,6 +86,7 @@ def _remarks(summary: dict[str, Any]) -> list[str]:
         f"Resolves structures from {smallest:.0f} {'µm' if mpp else 'px'}": True,
         "Mostly unfamiliar: do not trust this map": summary["mostly_unfamiliar"],
         f"{unfamiliar}: {_percent(share)} of the tissue": share,
+        "Empty space is uncoloured, and in no class": summary["empty_area_px"],
         "Areas are inside the black outline": summary["regions"] is not None,
         "Pen marks are left out": summary["ink_area_px"],
         f"Damaged tiles, in red: {summary['damaged_tiles']}": summary["damaged_tiles"],
@@ -88,7 +95,7 @@ def _remarks(summary: dict[str, Any]) -> list[str]:
 
 
 def _panel(summary: dict[str, Any], slide_pixels: float) -> Pixels:
-    """``slide_pixels`` is how many of the slide's pixels span one of the picture's."""
+    """``slide_pixels`` is how many of the slide's pixels span one of the panel's."""
     mpp = summary["mpp_x"]
     unit, key, form = ("mm²", "area_mm2", ",.3f") if mpp else ("px", "area_px", ",")
     table = [("", unit, "top class", "weighted")] + [

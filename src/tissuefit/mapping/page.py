@@ -26,10 +26,9 @@ def render(slides: Sequence[Mapped], model: Mapping[str, Any]) -> str:
             scanners[slide.scanner or "Not recorded"].append(slide)
     return render_page(
         "mapping/cohort.html.jinja",
-        model["classes"],
+        model,
         slides=slides,
         scanners=dict(sorted(scanners.items())),
-        model=model,
         unit=unit,
         settings=next((slide.summary for slide in slides if slide.summary), {}),
         shares=shares,

@@ -1,6 +1,6 @@
 """A map's regions as the GeoJSON that QuPath imports."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 import shapely
 
-from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour, class_colours
-from tissuefit.common.types import Bools, Ints, Pixels, Size
+from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour
+from tissuefit.common.types import Ints, Pixels, Size
 from tissuefit.data.classes import UNFAMILIAR
 from tissuefit.slides.annotations.shapes import OUTLINE, Area, repair
-from tissuefit.slides.raster import polygons
+from tissuefit.slides.raster import polygons, thinned
 from tissuefit.slides.slide import Box
 
 #: QuPath redraws this many points without a pause.
@@ -26,7 +26,7 @@ Feature = dict[str, Any]
 
 
 def class_features(
-    mask: Pixels, classes: Sequence[str], size: Size, speck: int, *, unfamiliar: bool = False
+    mask: Pixels, classes: Mapping[str, Colour], size: Size, speck: int, *, unfamiliar: bool = False
 ) -> Iterator[Feature]:
     """An annotation for each connected region, and one for all of a class's specks together.
 
@@ -37,9 +37,8 @@ def class_features(
     rows, columns = _near_tissue(mask.any(1)), _near_tissue(mask.any(0))
     packed = mask[rows[:-1]][:, columns[:-1]]
     xs, ys = (columns * size[0] / mask.shape[1]).round(2), (rows * size[1] / len(mask)).round(2)
-    colours = class_colours(len(classes))
-    for value, (name, colour) in enumerate(zip(classes, colours, strict=True), 1):
-        found, step = _within_budget(packed == value, budget)
+    for value, (name, colour) in enumerate(classes.items(), 1):
+        found, step = thinned(packed == value, budget)
         traced = polygons(found)
         small = shapely.area(traced) * step**2 < speck
         # Every vertex stays on one grid, so scaling and rounding cannot cross two edges.
@@ -73,20 +72,6 @@ def _near_tissue(used: Any) -> Ints:
     """The rows or columns that are worth tracing, and then the far edge of the last."""
     near = np.flatnonzero(np.convolve(used, np.ones(2 * _BORDER + 1))[_BORDER:-_BORDER])
     return np.append(near, near[-1] + 1 if len(near) else 0)
-
-
-def _within_budget(region: Bools, budget: int) -> tuple[Bools, int]:
-    """Every ``step``-th pixel, with the least step whose outline has few enough corners.
-
-    Unlike smoothing, this favours neither a class nor what is around it, and so keeps its area.
-    """
-    step = 1
-    while True:
-        coarse = region[step // 2 :: step, step // 2 :: step]
-        rising = coarse[1:] ^ coarse[:-1]
-        if np.count_nonzero(rising[:, 1:] ^ rising[:, :-1]) <= budget:
-            return np.ascontiguousarray(coarse), step
-        step += 1
 
 
 def feature(area: Area, label: str, colour: Colour, **more: str) -> Feature:

@@ -12,7 +12,7 @@ import shapely
 
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.inputs import existing, files_under, some
-from tissuefit.common.types import Bools, Size
+from tissuefit.common.types import Bools, Floats, Size
 from tissuefit.data.slide_list import SUMMARY, Listed, is_map_folder
 from tissuefit.slides import raster
 from tissuefit.slides.annotations import files
@@ -111,6 +111,20 @@ def cover(regions: Mapping[str, Area], size: Size, shape: tuple[int, ...]) -> Bo
         window, inside = raster.rasterise(area, (size[0] / shape[1], size[1] / shape[0]), shape)
         covered[window] |= inside
     return covered
+
+
+def near_boxes(boxes: Floats, margin: float, size: Size, shape: tuple[int, ...]) -> Bools:
+    """Which pixels of a mask that spans an image of this size lie within a margin of any box."""
+    near, scale = np.zeros(shape, bool), np.tile(np.divide(shape[::-1], size), 2)
+    grown = ((boxes + margin * np.array([-1, -1, 1, 1])) * scale).clip(0).astype(int)
+    for left, top, right, bottom in grown.tolist():
+        near[top : bottom + 1, left : right + 1] = True
+    return near
+
+
+def resized(mask: Bools, shape: tuple[int, ...]) -> Bools:
+    nearest = cv2.resize(mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return np.asarray(nearest).view(bool)
 
 
 def _drawn(path: Path, slide: Slide) -> Regions:

@@ -27,16 +27,21 @@ class Suggestion(NamedTuple):
     rivals: tuple[int, int]
 
 
-def suggest(probabilities: Floats, unfamiliar: Floats, count: int = COUNT) -> list[Suggestion]:
+def suggest(
+    probabilities: Floats, unfamiliar: Floats, count: int = COUNT, doubt: Floats | None = None
+) -> list[Suggestion]:
     """The best first, spread over the slide and over the kinds of doubt.
 
     Args:
         probabilities: Of each patch-sized block (rows, columns, C), times its share of tissue.
         unfamiliar: The share of each block that is unfamiliar tissue.
+        doubt: From 0 to 1 for each block. By default, how close its two likeliest classes are.
     """
     ranked = np.argsort(-probabilities, -1)[..., :2]
-    first, second = np.moveaxis(np.take_along_axis(probabilities, ranked, -1), -1, 0)
-    doubt = np.maximum(probabilities.sum(-1) - (first - second), unfamiliar).astype(np.float32)
+    if doubt is None:
+        first, second = np.moveaxis(np.take_along_axis(probabilities, ranked, -1), -1, 0)
+        doubt = probabilities.sum(-1) - (first - second)
+    doubt = np.maximum(doubt, unfamiliar).astype(np.float32)
     square = np.ones((SIDE, SIDE), np.uint8)
     worth = cv2.erode(doubt, square, anchor=(0, 0), borderValue=(0,))
     kinds = np.where(unfamiliar > 0.5, -1, np.sort(ranked) @ [probabilities.shape[-1], 1])

@@ -119,7 +119,7 @@ def _figures(
     sums = {kind: summed(slides, classes, f"{kind}area_{unit}") for kind in _KINDS}
     measured = [slide for slide in slides if slide.is_measured]
     cells: Cells = {}
-    for key in (f"tissue_area_{unit}", f"unfamiliar_area_{unit}"):
+    for key in (f"tissue_area_{unit}", f"unfamiliar_area_{unit}", f"empty_area_{unit}"):
         parts = [slide.fact(key) for slide in measured]
         cells[key] = round(sum(parts), 6) if parts and None not in parts else None
     for kind, areas in sums.items():

@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 from PIL import Image
 
-from tissuefit.common.colours import class_colours
+from tissuefit.common.colours import Colour
 from tissuefit.common.outputs import check_writable, destination, staged_set, write_json
 from tissuefit.common.types import PathLike, Pixels, Size
 from tissuefit.common.version import VERSION
@@ -50,11 +50,12 @@ class TissueMap:
     Attributes:
         slide_size: Width and height in full-resolution pixels.
         mpp: The slide's microns per pixel along x and y, or None.
+        colours: Each class's colour, in the order of the mask's values.
         painted: What the model says of each pixel of the mask.
         regions: The outlines within which areas are measured, or None for the whole slide.
         ink: How many of the mask's pixels were left out as pen marks.
         damaged: The tiles that were left out because they cannot be decoded.
-        window_px: The side of the model's patch, in the slide's pixels.
+        smallest_px: The width of the smallest structure that it resolves, in the slide's pixels.
         picture: The slide at a size for looking at.
         provenance: The model and settings that made the map.
     """
@@ -62,20 +63,25 @@ class TissueMap:
     slide: Path
     slide_size: Size
     mpp: Mpp | None
-    classes: tuple[str, ...]
+    colours: dict[str, Colour]
     painted: Painted
     regions: scopes.Regions | None
-    ink: int
+    ink: float
     damaged: list[Box]
-    window_px: float
+    smallest_px: float
     picture: Pixels
     provenance: dict[str, Any]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.colours)
 
     @cached_property
     def mask(self) -> Pixels:
         """A small image that spans the whole slide.
 
-        0 is glass, ``i + 1`` is ``classes[i]``, and the value after the last class is unfamiliar.
+        0 is glass or empty space, ``i + 1`` is ``classes[i]``, and the value after the last class
+        is unfamiliar.
         """
         guesses, counted = self.painted.guesses, self.painted.counted
         return guesses if counted is guesses else np.where(counted < guesses, self._beyond, counted)
@@ -116,7 +122,6 @@ class TissueMap:
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""
         mpp_x, mpp_y = self.mpp or (None, None)
-        colours = class_colours(len(self.classes))
         return {
             "tissuefit": VERSION,
             "slide": self.slide.name,
@@ -126,7 +131,7 @@ class TissueMap:
             "mpp_y": mpp_y,
             **self._measured,
             "classes": {
-                name: {"mask_value": index + 1, "color": list(colours[index]), **areas}
+                name: {"mask_value": index + 1, "color": list(self.colours[name]), **areas}
                 for index, (name, areas) in enumerate(self.areas.items())
             },
             "unfamiliar_mask_value": int(self._beyond),
@@ -134,8 +139,8 @@ class TissueMap:
             "regions": self._by_region,
             **self._measurer.area("ink_", self.ink),
             "damaged_tiles": len(self.damaged),
-            "smallest_structure_um": round(self.window_px * mpp_x, 1) if mpp_x else None,
-            "smallest_structure_px": round(self.window_px),
+            "smallest_structure_um": round(self.smallest_px * mpp_x, 1) if mpp_x else None,
+            "smallest_structure_px": round(self.smallest_px),
             "mask_downsample": list(self.pixel_size),
             "probabilities": self.painted.probabilities is not None,
             **self.provenance,
@@ -186,7 +191,7 @@ class TissueMap:
 
     def _features(self) -> Iterator[dict[str, Any]]:
         guesses, counted = self.painted.guesses, self.painted.counted
-        shape = self.classes, self.slide_size, self.painted.shares.block**2
+        shape = self.colours, self.slide_size, self.painted.shares.block**2
         yield from regions.class_features(counted, *shape)
         if counted is not guesses:
             yield from regions.class_features(guesses - counted, *shape, unfamiliar=True)

@@ -17,7 +17,7 @@ from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Bools, Floats, Pixels
 from tissuefit.heads.linear import LinearHead
-from tissuefit.mapping.lattice import Axis
+from tissuefit.mapping.lattice import Axis, runs_of
 from tissuefit.model.classifier import Classifier
 from tissuefit.slides.view import View
 
@@ -36,7 +36,8 @@ class WindowRow(NamedTuple):
 
 def read_windows(view: View, x: Axis, y: Axis, wanted: Bools) -> Generator[Pixels, None, None]:
     """The wanted windows' pixels, row by row. Close it before the slide, as threads read ahead."""
-    with closing(prefetch(lambda run: _read_strip(view, x, y, *run), _strips(wanted, x))) as strips:
+    runs = runs_of(wanted, _STRIP_PATCHES * x.window // x.stride)
+    with closing(prefetch(lambda run: _read_strip(view, x, y, *run), runs)) as strips:
         yield from chain.from_iterable(strips)
 
 
@@ -95,16 +96,6 @@ def stitched(rows: Iterator[Floats], wanted: Bools) -> Iterator[WindowRow]:
                 yield WindowRow(upper[-1] - upper[shift] + lower[shift], both)
         yield WindowRow(down[-1], present)
         above = down, present
-
-
-def _strips(wanted: Bools, x: Axis) -> Iterator[tuple[int, int, int]]:
-    """Runs of neighbouring wanted windows, as row, first column and count."""
-    longest = _STRIP_PATCHES * x.window // x.stride
-    for row, present in enumerate(wanted):
-        edges = np.flatnonzero(np.diff(present, prepend=False, append=False))
-        for start, stop in edges.reshape(-1, 2).tolist():
-            for column in range(start, stop, longest):
-                yield row, column, min(longest, stop - column)
 
 
 def _read_strip(view: View, x: Axis, y: Axis, row: int, column: int, count: int) -> list[Pixels]:

@@ -2,8 +2,8 @@
 
 import hashlib
 import warnings
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from tissuefit.common.colours import Colour, assign_colours
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.outputs import staged_file, write_csv
 from tissuefit.common.types import Floats, PathLike
@@ -24,6 +25,7 @@ from tissuefit.features.methods import AnyExtractor
 from tissuefit.heads.familiarity import Familiarity, trust
 from tissuefit.heads.linear import Head, LinearHead
 from tissuefit.model.colours import ColourPolicy
+from tissuefit.model.dense_head import DenseHead
 from tissuefit.model.expectation import Expectation
 from tissuefit.model.fingerprints import Fingerprints
 from tissuefit.model.memory import Memory
@@ -87,6 +89,8 @@ class Classifier:
         history: The learning curves, if the encoder was trained.
         familiarity: Says how unlike the training images a window is.
         suspects: The training images, with the most doubtful label first. No file holds them.
+        stated_colours: The colours that the labels gave to classes.
+        dense: Draws the maps, if there is one. Otherwise ``head`` does, a window at a time.
     """
 
     method: str
@@ -104,6 +108,8 @@ class Classifier:
     familiarity: Familiarity | None = None
     expected: Expectation | None = None
     suspects: Sequence[Suspect] = ()
+    stated_colours: Mapping[str, Colour] = field(default_factory=dict)
+    dense: DenseHead | None = None
 
     @property
     def geometry(self) -> Geometry:
@@ -112,6 +118,12 @@ class Classifier:
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(self.counts)
+
+    @property
+    def class_colours(self) -> dict[str, Colour]:
+        """Each class's colour in maps and reports, in the order of ``classes``."""
+        stated = self.stated_colours
+        return assign_colours(self.classes, {n: stated[n] for n in self.classes if n in stated})
 
     @property
     def grid(self) -> int:
@@ -123,7 +135,8 @@ class Classifier:
         """Names the fitted function, so that results can be traced to it."""
         recipe = getattr(self.extractor, "recipe", self.extractor)
         described = msgspec.json.encode((recipe, self.classes, self.mpp))
-        return hashlib.sha256(described + self.head.content()).hexdigest()[:12]
+        dense = self.dense.identity.encode() if self.dense else b""
+        return hashlib.sha256(described + self.head.content() + dense).hexdigest()[:12]
 
     def for_workers(self) -> "Classifier":
         """Without what mapping never reads, and would be slow to send."""
@@ -181,6 +194,7 @@ class Classifier:
             "method": self.method,
             "classifier": self.choice,
             "classes": list(self.classes),
+            "colors": [list(colour) for colour in self.class_colours.values()],
             "training_images": list(self.counts.values()),
             "training_groups": len(self.trained_on.groups),
             "training_slides": len(self.trained_on.slides),
@@ -188,6 +202,7 @@ class Classifier:
             "patch_size": list(self.extractor.patch_size),
             **self.extractor.describe(),
             "features": self.head.width,
+            "dense_head": self.dense and self.dense.extractor.describe()["encoder"],
             "icc_profiles": self.colours.icc,
             "stain": self.colours.stain and self.colours.stain.method,
             "not_ink": list(self.colours.not_ink),

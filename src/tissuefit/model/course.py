@@ -9,9 +9,9 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Floats, Ints
 from tissuefit.data import restaining
 from tissuefit.data.augmenting import VARIANTS, undersample
-from tissuefit.data.evening import even_out
 from tissuefit.data.example import Example
 from tissuefit.data.labelled import LabelledSet
+from tissuefit.data.oversampling import oversample
 from tissuefit.data.patches import Item
 from tissuefit.data.splitting import number
 from tissuefit.features.extractor import Extractor
@@ -39,7 +39,7 @@ class Course(NamedTuple):
         not_ink: Collection[str] = (),
     ) -> "Course":
         size = labelled.geometry.patch_size
-        examples = [*labelled.examples, *even_out(labelled.examples, size)]
+        examples = [*labelled.examples, *oversample(labelled.examples)]
         items, target = labelled._replace(examples=examples).items(), None
         if stain:
             slides = restaining.slides_of(examples)

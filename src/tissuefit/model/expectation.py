@@ -4,18 +4,90 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from tissuefit.common.inputs import some
 from tissuefit.common.types import Bools, Floats, Ints
 
 
+class MapExpectation(Struct, frozen=True):
+    """What a dense head's maps scored on held-out labels. A figure is None if they cannot show it.
+
+    Attributes:
+        share_error: The mean over slides of the largest error in any class's share, from 0 to 1.
+        intervals: The 95% interval of each figure, by the figure's name.
+        iou: Each class's IoU, or None for a class that could not be tested.
+        borders_tested: Whether the labels cover the tissue where classes meet.
+        split: Whether whole patients or slides were held out, or only places on the same slides.
+    """
+
+    pixel_accuracy: float | None = None
+    mean_iou: float | None = None
+    share_error: float | None = None
+    intervals: dict[str, tuple[float, float]] = {}
+    iou: dict[str, float | None] = {}
+    borders_tested: bool = False
+    split: Literal["by group", "by place"] | None = None
+    slides: int = 0
+    groups: int = 0
+
+    def __str__(self) -> str:
+        if self.pixel_accuracy is None:
+            return (
+                "The map itself was not tested, and neither were its borders. To test them, "
+                "evaluate the model on masks or complete outlines."
+            )
+        subject = "new patients or slides" if self.split == "by group" else "the same slides"
+        accuracy = f"{self.pixel_accuracy:.1%}{self._interval('pixel_accuracy', '{:.1%}')}"
+        if self.mean_iou is None or self.share_error is None:
+            return (
+                f"On held-out labels of {subject}, the map had {accuracy} of the pixels right.\n"
+                f"{self._how()}\n"
+                "Borders were not tested, as these labels do not show where classes meet. To test "
+                "the whole map, evaluate the model on masks or complete outlines."
+            )
+        tested = {name: iou for name, iou in self.iou.items() if iou is not None}
+        weakest = min(tested, key=lambda name: tested[name])
+        lines = [
+            f"Expect these figures from maps of {subject}, with 95% intervals:",
+            f"  Pixel accuracy {accuracy}",
+            f"  Mean IoU {self.mean_iou:.2f}{self._interval('mean_iou', '{:.2f}')}",
+            f"  Error in a slide's class shares {100 * self.share_error:.1f} points"
+            + self._interval("share_error", "{:.1f}", 100),
+            self._how(),
+            f"The weakest class is {weakest}, with an IoU of {tested[weakest]:.2f}.",
+        ]
+        if untested := [name for name in self.iou if name not in tested]:
+            lines += [f"No held-out labels could test {some(untested)}."]
+        return "\n".join(lines)
+
+    def _interval(self, name: str, form: str, factor: int = 1) -> str:
+        ends = [form.format(factor * end) for end in self.intervals.get(name, ())]
+        return f" ({' to '.join(ends)})" if ends else ""
+
+    def _how(self) -> str:
+        if self.split == "by place":
+            return "Only parts of slides could be held out, so new slides will score lower."
+        if self.groups < self.slides:
+            return (
+                f"The {self.slides:,} slides of {self.groups:,} patients were held out by patient."
+            )
+        return (
+            f"Each of the {self.slides:,} slides was held out whole. If some share a patient, say "
+            "so in a table, or new patients will score lower."
+        )
+
+
 class Expectation(Struct, frozen=True):
-    """Attributes:
-    low: With ``high``, the 95% interval.
-    groups: How many the images came from, or 0 if that is not known of all.
-    recalls: The share of each class that was found, or None for one that could not be tested.
-    merged: Whether only the images of the last ``update`` were tested.
+    """The accuracy on held-out patches, and what is known of the maps' accuracy.
+
+    Attributes:
+        low: With ``high``, the 95% interval.
+        groups: How many the images came from, or 0 if that is not known of all.
+        recalls: The share of each class that was found, or None for one that could not be tested.
+        merged: Whether only the images of the last ``update`` were tested.
+        map: Only a model with a dense head has this.
     """
 
     accuracy: float
@@ -26,6 +98,10 @@ class Expectation(Struct, frozen=True):
     groups: int
     recalls: dict[str, float | None]
     merged: bool = False
+    map: MapExpectation | UnsetType = UNSET
+
+    def with_map(self, expected: MapExpectation) -> "Expectation":
+        return replace(self, map=expected)
 
     @property
     def weakest(self) -> tuple[str, float]:
@@ -33,6 +109,8 @@ class Expectation(Struct, frozen=True):
         return min(tested, key=lambda item: item[1])
 
     def __str__(self) -> str:
+        if self.map and self.map.pixel_accuracy is not None:
+            return str(self.map) + "\nOnly the new labels were tested." * self.merged
         name, recall = self.weakest
         untested = [name for name, recall in self.recalls.items() if recall is None]
         subject = "new patients or slides" if self.split == "by group" else "images like these"
@@ -44,6 +122,8 @@ class Expectation(Struct, frozen=True):
         ]
         if untested:
             lines += [f"Too few to both train on and test: {some(untested)}."]
+        if self.map:
+            lines += [str(self.map)]
         return "\n".join(lines)
 
     def _how(self) -> str:

@@ -42,6 +42,27 @@ def fit_familiarity(
     """Images that share a unit are held out together. None if there are too few to hold out."""
     classes = len(np.unique(labels))
     rows = undersample(labels, 0, max(_IMAGES // classes, _LEAST_A_CLASS))
+    return _fit(features, labels, rows, classes, units, groups, varied, mixed)
+
+
+def fit_to_tiles(
+    tiles: Floats, units: Ints, groups: Ints | None, classes: int
+) -> Familiarity | None:
+    """From the mean tokens of a dense head's training tiles, which are already varied and mixed."""
+    rows, nothing = np.arange(len(tiles)), Varied(tiles[:0], units[:0])
+    return _fit(tiles, np.zeros_like(rows), rows, classes, units, groups, nothing, tiles[:0])
+
+
+def _fit(
+    features: Floats,
+    labels: Ints,
+    rows: Ints,
+    classes: int,
+    units: Ints,
+    groups: Ints | None,
+    varied: Varied,
+    mixed: Floats,
+) -> Familiarity | None:
     count = max(_AXES, _AXES_A_CLASS * classes)
 
     def learn(images: Floats, more: Floats) -> Familiarity:

@@ -29,7 +29,7 @@ class Fingerprints:
     ) -> "Fingerprints":
         """Of these images, and of all that ``earlier`` knows."""
         old = earlier or cls(secrets.token_bytes(16), frozenset(), frozenset(), frozenset(), True)
-        groups = {example.group for example in examples}
+        groups = {_identity(example) for example in examples}
         scans = {e.source.scan for e in examples if isinstance(e.source, SlidePatch)}
         return cls(
             old.salt,
@@ -47,6 +47,13 @@ class Fingerprints:
 
     def has_slide(self, fingerprint: str) -> bool:
         return _salted(self.salt, fingerprint.encode()) in self.slides
+
+
+def _identity(example: Example) -> str | None:
+    """An example's group. A slide with no stated patient is known by its content, not its name."""
+    if example.group_is_file_name and isinstance(example.source, SlidePatch):
+        return example.source.scan.fingerprint
+    return example.group
 
 
 def _spelling(group: str) -> bytes:

@@ -26,15 +26,26 @@ from tissuefit.slides.stain import Method
 
 
 def fit(
-    labelled: LabelledSet, plan: Plan, stain: Method | None = None, workers: Workers = HERE
+    labelled: LabelledSet,
+    plan: Plan,
+    stain: Method | None = None,
+    workers: Workers = HERE,
+    *,
+    validates_map: bool = True,
 ) -> Classifier:
+    """Without ``validates_map``, a dense head is the same, but its accuracy is not estimated."""
     check_enough(labelled.where, {example.label for example in labelled.examples})
     extractor = plan.extractor(labelled.geometry.patch_size)
     course = Course.of(labelled, stain)
-    if not plan.trains:
-        return complete(labelled, course, plan, extractor, workers=workers)
-    taught = teach(course, extractor, plan)
-    return complete(labelled, course, plan, taught.extractor_for(plan), taught, workers=workers)
+    if plan.trains:
+        taught = teach(course, extractor, plan)
+        return complete(labelled, course, plan, taught.extractor_for(plan), taught, workers=workers)
+    classifier = complete(labelled, course, plan, extractor, workers=workers)
+    if encoder := plan.dense_encoder():
+        from tissuefit.model.dense_fitting import with_dense_head
+
+        return with_dense_head(classifier, labelled, course, plan, encoder, validates_map)
+    return classifier
 
 
 def check_enough(where: str, classes: Collection[str]) -> None:
@@ -130,6 +141,7 @@ def complete(
         familiarity=familiarity,
         expected=expected,
         suspects=suspects,
+        stated_colours={**labelled.class_colours, **(merged.stated_colours if merged else {})},
     )
 
 

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import PathLike, Size
 from tissuefit.features import methods
-from tissuefit.features.extractor import check_levels
+from tissuefit.features.extractor import Extractor, check_levels
+from tissuefit.features.geometry import TILE
 from tissuefit.features.methods import AnyExtractor
-from tissuefit.heads.choices import Choice, Network, parse_choice
+from tissuefit.heads.choices import Choice, Network, Ridge, parse_choice
 from tissuefit.runtime.devices import check_device
 from tissuefit.training.settings import Training
 
@@ -62,6 +63,18 @@ class Plan:
     @property
     def keeps_last_layer(self) -> bool:
         return isinstance(self.choice, Network)
+
+    @property
+    def uses_ensemble(self) -> bool:
+        asked = self.encoder, self.levels, self.stages
+        return bool(methods.method_named(self.method).ensemble) and all(a is None for a in asked)
+
+    def dense_encoder(self) -> Extractor | None:
+        """The dense head's encoder. A plan with its own encoder or classifier maps with those."""
+        part = methods.method_named(self.method).dense
+        if not (part and self.uses_ensemble and isinstance(self.choice, Ridge)):
+            return None
+        return part.extractor((TILE, TILE), int8=self.int8, device=self.device)
 
     @property
     def name(self) -> str:

@@ -18,22 +18,25 @@ from tissuefit.common.types import PathLike, Pixels
 from tissuefit.common.version import VERSION
 from tissuefit.features.ensemble import Ensemble
 from tissuefit.features.extractor import Extractor
+from tissuefit.features.geometry import TILE
 from tissuefit.features.handcrafted import Handcrafted
 from tissuefit.features.methods import AnyExtractor, method_named
 from tissuefit.features.recipe import PatchSide, Pooling, Recipe
+from tissuefit.heads.empty_space import SpaceCounts
 from tissuefit.heads.familiarity import Familiarity
 from tissuefit.heads.linear import Head, LinearHead
 from tissuefit.heads.nonlinear import ArrayHead, Arrays, Kind
 from tissuefit.heads.summary import Summary
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colours import ColourPolicy
+from tissuefit.model.dense_head import DenseHead
 from tissuefit.model.expectation import Expectation
 from tissuefit.model.fingerprints import HASH_BYTES, Fingerprints
 from tissuefit.model.memory import Memory
 from tissuefit.slides.scale import PLAUSIBLE_MPP
 from tissuefit.training.settings import History
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _MANIFEST = "manifest.json"
 _HEAD = "head.safetensors"
@@ -43,10 +46,13 @@ _CALIBRATION = "int8.safetensors"
 _SUMMARY = "summary.safetensors"
 _FAMILIARITY = "familiarity.safetensors"
 _ENCODER = "encoder.safetensors"
+_DENSE = "dense/"
+_DECODER, _SPACES = _DENSE + "decoder.safetensors", _DENSE + "spaces.safetensors"
 _MAX_BYTES = {_MANIFEST: 1 << 20, _ENCODER: 8 << 30}
 _MAX_OTHER_BYTES = 1 << 30
 _MAX_EXPANSION = 100
 _MAX_MEMBERS = 8
+_Byte = Annotated[int, Meta(ge=0, le=255)]
 
 
 class _Header(Struct):
@@ -57,6 +63,13 @@ class _Header(Struct):
 class _Class(Struct):
     name: Annotated[str, Meta(min_length=1)]
     images: int
+    #: The colour that its labels gave it.
+    color: tuple[_Byte, _Byte, _Byte] | None = None
+
+
+class _Dense(Struct):
+    features: Recipe
+    step: Annotated[float, Meta(ge=1, le=100)]
 
 
 class _Member(Struct):
@@ -82,6 +95,13 @@ class _Manifest(_Header):
     #: The members of a model that has these in place of ``features``.
     ensemble: Annotated[list[_Member], Meta(max_length=_MAX_MEMBERS)] = []
     expected: Expectation | None = None
+    dense: _Dense | None = None
+
+    def weights_folder(self, recipe: Recipe) -> str:
+        """The folder that holds an encoder's weights if they are bundled. Two may share them."""
+        weights = [member.features.encoder.weights for member in self.ensemble]
+        wanted = recipe.encoder.weights
+        return f"{weights.index(wanted)}/" if wanted in weights else _DENSE
 
 
 def save(
@@ -89,7 +109,7 @@ def save(
 ) -> None:
     extractor, head, seen = classifier.extractor, classifier.head, classifier.trained_on
     encoders = {"": extractor} if isinstance(extractor, Extractor) else {}
-    ensemble = []
+    ensemble, dense = [], classifier.dense
     if isinstance(extractor, Ensemble):
         encoders = {f"{index}/": member for index, member in enumerate(extractor.members)}
         ensemble = list(map(_Member, (e.recipe for e in extractor.members), extractor.poolings))
@@ -98,7 +118,10 @@ def save(
         FORMAT_VERSION,
         f"tissuefit {VERSION}",
         classifier.method,
-        [_Class(*item) for item in classifier.counts.items()],
+        [
+            _Class(n, count, classifier.stated_colours.get(n))
+            for n, count in classifier.counts.items()
+        ],
         classifier.mpp,
         extractor.recipe if isinstance(extractor, Extractor) else None,
         head.sharpness,
@@ -111,6 +134,7 @@ def save(
         classifier.augmented,
         ensemble,
         classifier.expected,
+        _Dense(dense.extractor.recipe, dense.step) if dense else None,
     )
     hashes = {"images": seen.images, "groups": seen.groups, "slides": seen.slides}
     arrays: dict[str, Arrays] = {
@@ -125,6 +149,9 @@ def save(
     if classifier.memory and summary:
         parts = classifier.memory._asdict().items()
         arrays[_SUMMARY] = {f"{part}.{k}": v for part, its in parts for k, v in vars(its).items()}
+    if dense:
+        arrays |= _dense_arrays(dense, summary=summary)
+        encoders.setdefault(manifest.weights_folder(dense.extractor.recipe), dense.extractor)
     members = {_MANIFEST: msgspec.json.format(msgspec.json.encode(manifest))} | {
         name: safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in its.items()})
         for name, its in arrays.items()
@@ -144,6 +171,19 @@ def save(
     ):
         for name, content in members.items():
             archive.writestr(name, content)
+
+
+def _dense_arrays(dense: DenseHead, *, summary: bool) -> dict[str, Arrays]:
+    arrays: dict[str, Arrays] = {
+        _DECODER: dense.arrays,
+        _SPACES: vars(dense.spaces),
+        _DENSE + _CALIBRATION: dense.extractor.calibration,
+    }
+    if dense.familiarity:
+        arrays[_DENSE + _FAMILIARITY] = vars(dense.familiarity)
+    if summary and dense.moments is not None:
+        arrays[_DENSE + _SUMMARY] = {"moments": dense.moments}
+    return arrays
 
 
 def _arrays_of(head: Head) -> Arrays:
@@ -208,13 +248,35 @@ def _classifier(archive: zipfile.ZipFile, manifest: _Manifest) -> Classifier:
         manifest.augmented,
         _memory(archive, len(counts), head.width) if _SUMMARY in archive.namelist() else None,
         manifest.training,
-        _familiarity(archive, head.width) if _FAMILIARITY in archive.namelist() else None,
+        _familiarity(archive, _FAMILIARITY, head.width),
         manifest.expected,
+        stated_colours={entry.name: entry.color for entry in manifest.classes if entry.color},
+        dense=_dense_head(archive, manifest, manifest.dense) if manifest.dense else None,
     )
 
 
-def _familiarity(archive: zipfile.ZipFile, width: int) -> Familiarity:
-    known = Familiarity(**_arrays(archive, _FAMILIARITY))
+def _dense_head(archive: zipfile.ZipFile, manifest: _Manifest, dense: _Dense) -> DenseHead:
+    arrays, spaces = _arrays(archive, _DECODER), SpaceCounts(**_arrays(archive, _SPACES))
+    classes, (_, width) = len(manifest.classes), arrays["project.weight"].shape
+    outputs, last_width, _, _ = arrays["classify.weight"].shape
+    if outputs != classes + 1 or any(its.shape != (classes,) for its in vars(spaces).values()):
+        raise ValueError("its dense head does not match its classes")
+    if dense.features.patch_size != (TILE, TILE):
+        raise ValueError("its dense head takes tiles of another size")
+    moments = None
+    if _DENSE + _SUMMARY in archive.namelist():
+        moments = _arrays(archive, _DENSE + _SUMMARY)["moments"]
+        if moments.shape != (last_width + width + 1,) * 2:
+            raise ValueError("its summary does not match its dense head")
+    encoder = _encoder(archive, dense.features, _DENSE, manifest.weights_folder(dense.features))
+    familiarity = _familiarity(archive, _DENSE + _FAMILIARITY, width)
+    return DenseHead(encoder, dense.step, arrays, spaces, familiarity, moments)
+
+
+def _familiarity(archive: zipfile.ZipFile, name: str, width: int) -> Familiarity | None:
+    if name not in archive.namelist():
+        return None
+    known = Familiarity(**_arrays(archive, name))
     fits = known.mean.shape == known.scale.shape == known.axes.shape[:-1] == (width,)
     if not fits or known.scale.min() <= 0:
         raise ValueError("its familiar features do not match its head")
@@ -240,10 +302,12 @@ def _extractor(archive: zipfile.ZipFile, manifest: _Manifest) -> AnyExtractor:
     return Handcrafted(manifest.handcrafted)
 
 
-def _encoder(archive: zipfile.ZipFile, recipe: Recipe, folder: str) -> Extractor:
-    origin, bundled = recipe.encoder.weights, None
-    if origin.source == "local" or folder + _ENCODER in archive.namelist():
-        bundled = _read(archive, folder + _ENCODER)
+def _encoder(
+    archive: zipfile.ZipFile, recipe: Recipe, folder: str, weights_folder: str | None = None
+) -> Extractor:
+    origin, bundled, name = recipe.encoder.weights, None, (weights_folder or folder) + _ENCODER
+    if origin.source == "local" or name in archive.namelist():
+        bundled = _read(archive, name)
         # torchvision's hash is of its own file, which we convert.
         if origin.source != "torchvision" and hashlib.sha256(bundled).hexdigest() != origin.sha256:
             raise ValueError("its weights do not match their hash")

@@ -9,7 +9,7 @@ from tissuefit.features.ensemble import Ensemble
 from tissuefit.features.extractor import Extractor
 from tissuefit.features.handcrafted import Handcrafted
 from tissuefit.features.methods import NETWORK, PYRAMID
-from tissuefit.heads.choices import MERGEABLE, parse_choice
+from tissuefit.heads.choices import MERGEABLE, Ridge, parse_choice
 from tissuefit.heads.linear import LinearHead
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.course import Course, teach
@@ -43,7 +43,8 @@ class Change:
                     "--balance and --augment would need the old images too. Leave them out, or "
                     "pass --replace."
                 )
-            if old.memory is None or not isinstance(choice, MERGEABLE):
+            has_summary = old.memory and (old.dense is None or old.dense.moments is not None)
+            if not has_summary or not isinstance(choice, MERGEABLE):
                 raise TissuefitError(
                     "This model cannot merge new data: that needs a ridge, pdbl or lda classifier, "
                     "and the summary that such a model keeps. Fit again on the old and new data "
@@ -76,6 +77,10 @@ def update(old: Classifier, labelled: LabelledSet, change: Change) -> Classifier
     )
     if not change.replace:
         new = complete(labelled, course, plan, extractor, merged=old, seen=old.trained_on)
+        if old.dense:
+            from tissuefit.model.dense_fitting import with_corrected_dense_head
+
+            new = with_corrected_dense_head(new, labelled, course, plan, old)
         return _with_history(new, old)
 
     check_enough(labelled.where, course.classes)
@@ -97,7 +102,13 @@ def update(old: Classifier, labelled: LabelledSet, change: Change) -> Classifier
             extractor = extractor.remade(int8=plan.int8, levels=levels)
     # An encoder that was trained still carries its first data, whatever head it is given.
     seen = old.trained_on if old.history else None
-    return _with_history(complete(labelled, course, plan, extractor, taught, seen=seen), old)
+    new = complete(labelled, course, plan, extractor, taught, seen=seen)
+    new = replace(new, stated_colours={**old.stated_colours, **new.stated_colours})
+    if old.dense and isinstance(extractor, Ensemble) and isinstance(plan.choice, Ridge):
+        from tissuefit.model.dense_fitting import with_dense_head
+
+        new = with_dense_head(new, labelled, course, plan, old.dense.extractor)
+    return _with_history(new, old)
 
 
 def _with_history(new: Classifier, old: Classifier) -> Classifier:

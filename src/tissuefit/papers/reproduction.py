@@ -118,7 +118,7 @@ class Reproduction:
         values = {"tables": tables, "pictures": self._pictures, "shown": _shown, "plots": plots}
         page = render_page(
             "papers/report.html.jinja",
-            [],
+            None,
             paper=self.paper,
             boxes=_boxes,
             tissuefit=VERSION,

@@ -8,6 +8,7 @@ import warnings
 
 from tissuefit.common.cores import hold_libraries
 from tissuefit.common.errors import TissuefitError, reason
+from tissuefit.runtime.network import CompiledNetwork, Network
 from tissuefit.runtime.program import Program, Runner
 
 DEVICES = "auto, cpu, cpu-bf16, cpu-f32, torch-cpu, cuda, cuda:N[,N...], cuda-f32 or mps"
@@ -38,6 +39,18 @@ def start(program: Program, device: str) -> Runner:
 
     hold_libraries()
     return on_torch.start(program, device.removeprefix("torch-"))
+
+
+def start_network(network: Network, device: str) -> CompiledNetwork:
+    if device == "auto":
+        device = best_device()
+    if device.startswith("cpu"):
+        from tissuefit.runtime import on_openvino
+
+        return on_openvino.start_network(network)
+    from tissuefit.runtime import on_torch
+
+    return on_torch.start_network(network, device.removeprefix("torch-"))
 
 
 def best_device() -> str:

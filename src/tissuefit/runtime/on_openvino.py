@@ -4,12 +4,14 @@ import io
 import logging
 import os
 import platform
+import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache as once
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import openvino as ov
@@ -20,8 +22,10 @@ from tissuefit.common.cores import cores, hold_libraries
 from tissuefit.common.errors import TissuefitError, reason
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Pixels
+from tissuefit.runtime.network import CompiledNetwork, Network
 from tissuefit.runtime.program import Encoded, Program, reproduces
 
+Kept = TypeVar("Kept")
 _log = logging.getLogger(__name__)
 
 
@@ -36,14 +40,21 @@ class OpenVinoRunner:
         self.name = f"openvino-{precision.partition('-')[0]}"
 
     def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
+        return self._stream(patches, partial(Encoded.of, weights=weights))
+
+    def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+        return self._stream(patches, np.copy)
+
+    def _stream(self, patches: Iterable[Pixels], keep: Callable[[Floats], Kept]) -> Iterator[Kept]:
+        """``keep`` must copy what it keeps of a patch's cells, as their memory is used again."""
         # Twice as many requests as run at once, so that no core waits for Python.
         depth = 2 * self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         is_alone = cores() == 1
         running: deque[tuple[ov.InferRequest, int]] = deque()
 
-        def finish(request: ov.InferRequest, count: int) -> list[Encoded]:
+        def finish(request: ov.InferRequest, count: int) -> list[Kept]:
             request.wait()
-            return [Encoded.of(c, weights) for c in request.get_output_tensor().data[:count]]
+            return [keep(cells) for cells in request.get_output_tensor().data[:count]]
 
         patches = iter(patches)
         with threadpool_limits(1, "blas"):  # Idle BLAS threads spin, on the cores we need.
@@ -69,8 +80,7 @@ def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
     int8 = program.has_int8 and ceiling is None and x86
     # An int8 graph still has float layers, so it comes in two kinds.
     precisions = [f"int8-{kind}" for kind in floats if int8] + floats
-    cpu = _core().get_property("CPU", "FULL_DEVICE_NAME"), os.environ.get("ONEDNN_MAX_CPU_ISA")
-    identity = program.identity, ov.get_version(), cpu, precisions, program.is_small
+    identity = program.identity, *_platform(), precisions, program.is_small
     files = {precision: cache.entry(f".{precision}.blob", *identity) for precision in precisions}
 
     for precision, file in files.items():
@@ -83,6 +93,34 @@ def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
     if program.identity is not None:
         cache.store(files[precision], runner.compiled.export_model().getvalue())
     return runner
+
+
+def start_network(network: Network) -> CompiledNetwork:
+    """Compile in float32 with every core on one call, or load that result."""
+    shapes = [array.shape for array in network.inputs]
+    file = cache.entry(".f32.blob", network.identity, shapes, *_platform())
+    settings = _throughput() | {"NUM_STREAMS": "1", "INFERENCE_PRECISION_HINT": "f32"}
+    try:
+        compiled = _core().import_model(io.BytesIO(file.read_bytes()), "CPU", settings)
+    except (OSError, RuntimeError):
+        with progress("Compiling the decoder for this CPU"):
+            model = _convert(network.build(), network.inputs)
+            compiled = _core().compile_model(model, "CPU", settings)
+        cache.store(file, compiled.export_model().getvalue())
+    requests = threading.local()
+
+    def run(*inputs: Any) -> Floats:
+        if not hasattr(requests, "own"):
+            requests.own = compiled.create_infer_request()
+        return np.asarray(requests.own.infer(inputs, share_inputs=True)[0])
+
+    return run
+
+
+def _platform() -> tuple[object, object]:
+    """What a compiled graph depends on besides its source."""
+    cpu = _core().get_property("CPU", "FULL_DEVICE_NAME"), os.environ.get("ONEDNN_MAX_CPU_ISA")
+    return ov.get_version(), cpu
 
 
 def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoRunner, str]:
@@ -98,7 +136,7 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
         hint = {"INFERENCE_PRECISION_HINT": float_type}
         try:
             example = probes if program.is_small else probes[:1]
-            model = _convert(program.build(True) if int8 else graph, example)
+            model = _convert(program.build(True) if int8 else graph, [example])
             compiled = _core().compile_model(model, "CPU", _throughput() | hint)
             runner = OpenVinoRunner(compiled, precision)
             is_right = reproduces(runner.run(probes), expected)
@@ -120,11 +158,12 @@ def _throughput() -> dict[str, object]:
     return {"NUM_STREAMS": str(count), "INFERENCE_NUM_THREADS": count, "ENABLE_CPU_PINNING": False}
 
 
-def _convert(graph: Any, example: Pixels) -> ov.Model:
+def _convert(graph: Any, inputs: Sequence[Any]) -> ov.Model:
     import torch
 
-    model: ov.Model = ov.convert_model(torch.export.export(graph, (torch.from_numpy(example),)))
-    model.reshape(list(example.shape))
+    exported = torch.export.export(graph, tuple(map(torch.from_numpy, inputs)))
+    model: ov.Model = ov.convert_model(exported)
+    model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
     return model
 
 

@@ -4,6 +4,7 @@ import copy
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from tissuefit.common.errors import TissuefitError, explained
 from tissuefit.common.types import Floats, Pixels
+from tissuefit.runtime.network import CompiledNetwork, Network
 from tissuefit.runtime.program import Encoded, Program, reproduces
 
 _BATCH_SIZES = {"cpu": 4, "mps": 32, "cuda": 128}
@@ -42,6 +44,19 @@ def start(program: Program, device: str) -> "TorchRunner":
     places = _places(device)
     halves = () if device.endswith("-f32") else _HALVES.get(places[0].type, ())
     return TorchRunner(program, places, halves)
+
+
+def start_network(network: Network, device: str) -> CompiledNetwork:
+    """Run on the first of the devices."""
+    place = _places(device)[0]
+    module = network.build().to(place)
+
+    def run(*inputs: Any) -> Floats:
+        with torch.inference_mode():
+            output: Tensor = module(*(torch.from_numpy(array).to(place) for array in inputs))
+        return output.cpu().numpy()
+
+    return run
 
 
 def _places(device: str) -> list[torch.device]:
@@ -92,6 +107,10 @@ class TorchRunner:
                 if copied:
                     copied.synchronize()
                 yield from map(Encoded, *(result.numpy().copy() for result in results))
+
+    def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+        identity = np.eye(self.width, dtype=np.float32)
+        return (encoded.scores for encoded in self.run(patches, identity))
 
     def _launch(
         self, batch: list[Pixels], graph: torch.nn.Module, matrix: Tensor

@@ -74,3 +74,6 @@ class Runner(Protocol):
 
     def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
         """Each patch in order. ``weights`` is (D, C)."""
+
+    def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+        """Each patch's cells (G, G, D), in order."""

@@ -15,6 +15,8 @@ from tissuefit.common.types import Pixels, Size
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 #: The most that is decoded in one piece, which is Pillow's own limit.
 MAX_DECODED_PIXELS = 178_956_970
+#: The grey level of the blank glass that pads an image.
+GLASS_GREY = 242
 _FORMATS = ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
 #: Slide files that Pillow would open, only to show a preview or one channel.
 _CONTAINERS = frozenset({".bif", ".mrxs", ".ndpi", ".qptiff", ".scn", ".svs", ".vsi"})
@@ -62,6 +64,13 @@ def resample(pixels: Pixels, size: Size) -> Pixels:
         return pixels
     method = cv2.INTER_AREA if width >= 1.4 * size[0] else cv2.INTER_CUBIC
     return np.asarray(cv2.resize(pixels, size, interpolation=method))
+
+
+def pad_to(pixels: Pixels, size: Size, value: int) -> Pixels:
+    """Extend an image to the right and down with one value, to at least this size."""
+    right, down = max(size[0] - pixels.shape[1], 0), max(size[1] - pixels.shape[0], 0)
+    widths = [(0, down), (0, right), (0, 0)][: pixels.ndim]
+    return np.pad(pixels, widths, constant_values=value) if right or down else pixels
 
 
 def mirror_to(pixels: Pixels, size: Size) -> Pixels:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import shapely
 
-from tissuefit.common.types import Bools
+from tissuefit.common.types import Bools, Floats
 from tissuefit.slides.annotations.shapes import Area, repair
 
 Window = tuple[slice, slice]
@@ -16,20 +16,30 @@ def rasterise(
     area: Area, pixel_size: tuple[float, float], shape: tuple[int, ...]
 ) -> tuple[Window, Bools]:
     """The part of a mask of this shape that an area's bounds span, and which of it is inside."""
+    return fill(edges_of(area) / pixel_size, shape)
+
+
+def edges_of(area: Area) -> Floats:
+    """The straight edges of an area's outlines and holes, as (edges, 2 ends, x and y)."""
     points, rings = shapely.get_coordinates(
         shapely.get_rings(shapely.get_parts(area)), return_index=True
     )
-    if not len(points):
+    return np.asarray(np.stack([points[:-1], points[1:]], 1)[np.diff(rings) == 0])
+
+
+def fill(edges: Floats, shape: tuple[int, ...]) -> tuple[Window, Bools]:
+    """As ``rasterise``, from edges in the mask's pixels. Those that cross no row may be absent."""
+    if not len(edges):
         return (slice(0, 0), slice(0, 0)), np.zeros((0, 0), bool)
-    points = points / pixel_size - 0.5
-    cells = np.ceil(points).astype(int).clip(0, shape[1::-1])
-    (left, top), (right, bottom) = cells.min(0), cells.max(0)
+    edges = edges - 0.5
+    cells = np.ceil(edges).astype(int).clip(0, shape[1::-1])
+    (left, top), (right, bottom) = cells.min((0, 1)), cells.max((0, 1))
     # Each edge flips every pixel to its right, on each row whose centre it crosses.
-    counts = np.abs(np.diff(cells[:, 1])) * (np.diff(rings) == 0)
-    edges = np.repeat(np.arange(len(counts)), counts)
-    rows = np.minimum(cells[:-1, 1], cells[1:, 1])[edges] + np.arange(len(edges))
-    rows -= (counts.cumsum() - counts)[edges]
-    (x, y), (dx, dy) = points[edges].T, np.diff(points, axis=0)[edges].T
+    counts = np.abs(cells[:, 1, 1] - cells[:, 0, 1])
+    owners = np.repeat(np.arange(len(counts)), counts)
+    rows = cells[:, :, 1].min(1)[owners] + np.arange(len(owners))
+    rows -= (counts.cumsum() - counts)[owners]
+    (x, y), (dx, dy) = edges[owners, 0].T, (edges[:, 1] - edges[:, 0])[owners].T
     columns = np.ceil(x + (rows - y) * dx / dy).astype(int).clip(left, right)
     flips = np.zeros((bottom - top, right - left + 1), np.uint8)
     np.bitwise_xor.at(flips, (rows - top, columns - left), 1)
@@ -44,6 +54,20 @@ def polygons(region: Bools) -> Any:
     touching = ~shapely.is_valid(drawn)
     drawn[touching] = repair(drawn[touching])
     return shapely.get_parts(drawn)
+
+
+def thinned(region: Bools, max_corners: int) -> tuple[Bools, int]:
+    """Every ``step``-th pixel, with the least step whose outline has few enough corners.
+
+    Unlike smoothing, this favours neither a class nor what is around it, and so keeps its area.
+    """
+    step = 1
+    while True:
+        coarse = region[step // 2 :: step, step // 2 :: step]
+        rising = coarse[1:] ^ coarse[:-1]
+        if np.count_nonzero(rising[:, 1:] ^ rising[:, :-1]) <= max_corners:
+            return np.ascontiguousarray(coarse), step
+        step += 1
 
 
 def _trace(region: Bools) -> Any:

@@ -12,12 +12,13 @@ from tissuefit.common.types import Bools, Pixels, Size
 from tissuefit.slides import stain
 from tissuefit.slides.pixels import resample
 from tissuefit.slides.slide import not_brightfield
-from tissuefit.slides.tissue import find_tissue, is_brightfield
+from tissuefit.slides.tissue import find_tissue, find_wide_spaces, is_brightfield
 from tissuefit.slides.view import View, overview
 
 MASK_PIXELS_PER_PATCH = 14
 _MAX_MASK_PIXELS = 50_000_000
-_PICTURE_SIDE = 1600
+#: A picture has the slide's own size, unless its longer side would be outside this range.
+_PICTURE_SIDES = 256, 1600
 #: Stands in for an unknown scale, only to judge the size of dust and of gaps in the tissue.
 _USUAL_MPP = 0.5
 
@@ -32,21 +33,31 @@ class Survey(NamedTuple):
     picture: Pixels
 
 
-def survey(view: View, patch: Size, stains: Collection[str] = ()) -> Survey:
-    """Reads the slide once. ``stains`` are the colours that are not to be taken for ink."""
+def survey(
+    view: View, patch: Size, stains: Collection[str] = (), *, lumens: bool = False
+) -> Survey:
+    """Reads the slide once.
+
+    Args:
+        stains: The colours that are not to be taken for ink.
+        lumens: Count wide spaces in and beside the tissue as a part of it.
+    """
     patches = math.prod(view.size) / math.prod(patch)
     detail = max(min(MASK_PIXELS_PER_PATCH, math.isqrt(int(_MAX_MASK_PIXELS / patches))), 1)
     pixel = math.sqrt(math.prod(patch)) / detail
     size = math.ceil(view.size[0] / pixel), math.ceil(view.size[1] / pixel)
 
     width, height = view.slide.size
-    shrink = max(width, height) / _PICTURE_SIDE
+    shrink = max(width, height) / float(np.clip(max(width, height), *_PICTURE_SIDES))
     picture_size = max(round(width / shrink), 1), max(round(height / shrink), 1)
     pixels = overview(view.slide, max(size, min(picture_size, view.slide.size)))
     if not is_brightfield(pixels):
         raise not_brightfield(view.slide.path, "is mostly black, as fluorescence is")
     microns = pixel * (view.model_mpp or _USUAL_MPP)
-    tissue, ink = find_tissue(resample(pixels, size), microns, stains)
+    small = resample(pixels, size)
+    tissue, ink = find_tissue(small, microns, stains)
+    if lumens:
+        tissue |= find_wide_spaces(small, tissue, microns)
     return Survey(tissue, detail, int(np.count_nonzero(ink)), resample(pixels, picture_size))
 
 

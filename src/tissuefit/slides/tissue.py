@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from itertools import product
+from typing import Any
 
 import cv2
 import numpy as np
@@ -24,6 +25,8 @@ _GLASS_UNEVENNESS = 6
 _BLACK = 6
 #: Pale gaps up to this wide between tissue are fat cells or lumens, and belong to it.
 _GAP_MICRONS = 120
+#: A space that holds a disc of this width is bare glass, and no lumen.
+_OPEN_GLASS_MICRONS = 500
 #: Even the densest stain is brighter than this, on average.
 _DARK_FIELD = 40
 #: A speck is dust if it is smaller than a square of the first side, and this far from any other.
@@ -63,6 +66,22 @@ def find_tissue(
     height, width = overview.shape[:2]
     list(prefetch(examine, product(range(0, height, _BLOCK), range(0, width, _BLOCK))))
     return tissue, ink
+
+
+def find_wide_spaces(overview: Pixels, tissue: Bools, microns_per_pixel: float) -> Bools:
+    """The glass near tissue that is too narrow to be the open glass of the slide."""
+    step = max(round(_OPEN_GLASS_MICRONS / microns_per_pixel / 16), 1)
+    radius = _OPEN_GLASS_MICRONS / microns_per_pixel / step / 2
+
+    def distance_to(mask: Bools) -> Any:
+        return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+
+    coarse = tissue[::step, ::step]
+    centres = distance_to(np.pad(coarse, 1, constant_values=True))[1:-1, 1:-1] > radius
+    spaces = (distance_to(centres) > radius + 1) & (distance_to(coarse) <= radius)
+    spaces = spaces.repeat(step, 0).repeat(step, 1)[: len(tissue), : tissue.shape[1]]
+    is_bright = cv2.inRange(overview, np.full(3, _GLASS_BRIGHTNESS, float), np.full(3, 255.0)) > 0
+    return np.asarray(spaces & is_bright & coarse.any())
 
 
 def _examine(

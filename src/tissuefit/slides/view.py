@@ -1,5 +1,6 @@
 """A slide as a model sees it: resampled to the model's scale."""
 
+import copy
 import math
 from itertools import product
 
@@ -9,9 +10,9 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Pixels, Size
-from tissuefit.slides.pixels import mirror_to
+from tissuefit.slides.pixels import GLASS_GREY, mirror_to, pad_to
 from tissuefit.slides.scale import Mpp, step_for
-from tissuefit.slides.slide import Slide
+from tissuefit.slides.slide import Box, Slide
 from tissuefit.slides.stain import Recolour
 
 _OVERVIEW_BLOCK = 2048
@@ -50,6 +51,13 @@ class View:
         """The width and height of one of the model's pixels, in the slide's."""
         return self.slide.size[0] / self.size[0], self.slide.size[1] / self.size[1]
 
+    def resized(self, size: Size) -> "View":
+        """The same slide, in pixels of which it has this many."""
+        other = copy.copy(self)
+        other.size = size
+        other.model_mpp = self.model_mpp and self.model_mpp * self.size[0] / size[0]
+        return other
+
     def is_damaged(self, left: int, top: int, size: Size) -> bool:
         """Whether reading this box met a tile that cannot be decoded."""
         x, y = self.steps
@@ -69,16 +77,24 @@ class View:
             max(min(left, 2 * right - left - size[0]), 0),
             max(min(top, 2 * bottom - top - size[1]), 0),
         )
-        pixels = _read_scaled(self.slide, self.size, x, y, right, bottom)
+        pixels = _read_scaled(
+            self.slide, (0, 0, *self.slide.size), self.size, (x, y, right, bottom)
+        )
         if self.recolour:
             pixels = self.recolour(pixels)
         return mirror_to(pixels, (left - x + size[0], top - y + size[1]))[top - y :, left - x :]
 
+    def read_on_glass(self, left: int, top: int, size: Size) -> Pixels:
+        """RGB pixels. Past the right and bottom edges there is blank glass."""
+        width, height = min(size[0], self.size[0] - left), min(size[1], self.size[1] - top)
+        return pad_to(self.read(left, top, (width, height)), size, GLASS_GREY)
 
-def overview(slide: Slide, size: Size) -> Pixels:
-    """The whole slide at this size, read in blocks so that one without a pyramid fits in memory."""
+
+def overview(slide: Slide, size: Size, box: Box | None = None) -> Pixels:
+    """The slide, or a box of it, at this size. One without a pyramid still fits in memory."""
+    box = box or (0, 0, *slide.size)
     # A block is at most _OVERVIEW_BLOCK pixels a side in the level that it is read from.
-    shrink = slide.size[0] / size[0]
+    shrink = (box[2] - box[0]) / size[0]
     level = max(downsample for downsample in slide.downsamples if downsample <= max(shrink, 1))
     side = math.ceil(_OVERVIEW_BLOCK * min(level / shrink, 1))
     corners = list(product(range(0, size[1], side), range(0, size[0], side)))
@@ -87,7 +103,7 @@ def overview(slide: Slide, size: Size) -> Pixels:
     def fill(corner: tuple[int, int]) -> None:
         top, left = corner
         right, bottom = min(left + side, size[0]), min(top + side, size[1])
-        picture[top:bottom, left:right] = _read_scaled(slide, size, left, top, right, bottom)
+        picture[top:bottom, left:right] = _read_scaled(slide, box, size, (left, top, right, bottom))
 
     with progress("Finding tissue", len(corners)) as advance:
         for _ in prefetch(fill, corners):
@@ -95,7 +111,9 @@ def overview(slide: Slide, size: Size) -> Pixels:
     return picture
 
 
-def _read_scaled(slide: Slide, whole: Size, left: int, top: int, right: int, bottom: int) -> Pixels:
-    """A box of the image that the slide would be if it were resized to ``whole``."""
-    x, y = slide.size[0] / whole[0], slide.size[1] / whole[1]
-    return slide.read((left * x, top * y, right * x, bottom * y), (right - left, bottom - top))
+def _read_scaled(slide: Slide, box: Box, whole: Size, part: tuple[int, int, int, int]) -> Pixels:
+    """A part of the image that a box of the slide would be if it were resized to ``whole``."""
+    x, y = (box[2] - box[0]) / whole[0], (box[3] - box[1]) / whole[1]
+    left, top, right, bottom = part
+    on_slide = box[0] + left * x, box[1] + top * y, box[0] + right * x, box[1] + bottom * y
+    return slide.read(on_slide, (right - left, bottom - top))

@@ -2,6 +2,7 @@
 
 import secrets
 import socket
+import warnings
 import webbrowser
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -52,6 +53,13 @@ def run_studio(
         model = load(model, device=device)
     method, scale = method_or_fast("auto", fast, encoder, levels), StatedScale(mpp, force_mpp)
     first = None if model is None else model._classifier
+    if first and first.dense:
+        warnings.warn(
+            "The studio shows and saves this model's patch classifier, whose maps are coarser than "
+            "its dense head's. To correct the dense head, draw here and then run: tissuefit update "
+            f"MODEL {Path(folder, 'labelled.csv')} -o NEW.tfit",
+            stacklevel=2,
+        )
     settings = Settings(
         first, method, encoder, levels, patch_size, target_mpp, scale, keep_ink, device
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import shapely
 
+from tissuefit.common.colours import Colour, unpack_colour
 from tissuefit.slides.annotations import shapes
 from tissuefit.slides.annotations.shapes import MAX_NESTING, Annotations, Area, Shape
 
@@ -56,7 +57,8 @@ def _collect(node: Any, found: Annotations, depth: int) -> None:
         return
     if geometry is not None and (areas := _areas(geometry, found.unused, depth)):
         area = areas[0] if len(areas) == 1 else shapely.multipolygons(areas)
-        found.shapes.append(Shape(area, _label(properties), _text(properties.get("name"))))
+        name = _text(properties.get("name"))
+        found.shapes.append(Shape(area, _label(properties), name, _colour(properties)))
     for child in properties.get("childObjects") or []:
         _collect(child, found, depth + 1)
 
@@ -79,6 +81,16 @@ def _label(properties: dict[str, Any]) -> str | None:
     if isinstance(label, dict):
         label = label.get("name") or label.get("names")
     return _text(": ".join(label) if isinstance(label, list) else label)
+
+
+def _colour(properties: dict[str, Any]) -> Colour | None:
+    """QuPath writes a class's colour as three numbers, and before version 0.4 as one."""
+    match properties.get("classification"):
+        case {"color": [int(red), int(green), int(blue), *_]}:
+            return red & 255, green & 255, blue & 255
+        case {"colorRGB": int(packed)} | {"color": int(packed)}:
+            return unpack_colour(packed)
+    return None
 
 
 def _text(value: object) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import shapely
 
+from tissuefit.common.colours import Colour
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Floats
 from tissuefit.slides.slide import Slide
@@ -30,6 +31,8 @@ class Shape(NamedTuple):
     label: str | None
     #: The name of this one shape, if it was given one.
     name: str | None = None
+    #: The colour of its class, if the file gives one.
+    colour: Colour | None = None
 
     @property
     def is_exclusion(self) -> bool:

@@ -1,5 +1,6 @@
 """The XML of ASAP and of Aperio ImageScope."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from xml.parsers import expat
 import numpy as np
 import shapely
 
+from tissuefit.common.colours import Colour, unpack_colour
 from tissuefit.slides.annotations import shapes
 from tissuefit.slides.annotations.shapes import MAX_NESTING, Annotations, Area, Shape
 
@@ -17,7 +19,7 @@ _ASAP_NOT_AREAS = {"Dot": shapes.POINTS, "PointSet": shapes.POINTS, "Measurement
 _APERIO_NOT_AREAS = {"3": shapes.LINES, "4": shapes.LINES, "5": shapes.POINTS}
 _APERIO_ELLIPSE, _APERIO_ANALYSIS_LAYER = "2", "3"
 _ELLIPSE_POINTS = 128
-_KEPT = {"Annotation", "Attribute", "Region"}
+_KEPT = {"Annotation", "Attribute", "Group", "Region"}
 
 
 @dataclass
@@ -79,6 +81,7 @@ def _number(text: str) -> float:
 
 def _asap(path: Path, root: _Element) -> Annotations:
     found = Annotations(path, "ASAP XML", [], Counter(), cropped=False)
+    colours = {group.text("Name"): _asap_colour(group) for group in root.below("Group")}
     for drawn in root.below("Annotation"):
         kind, group = drawn.text("Type"), drawn.text("PartOfGroup")
         if kind in _ASAP_NOT_AREAS:
@@ -86,8 +89,21 @@ def _asap(path: Path, root: _Element) -> Annotations:
             continue
         label = f"{group}*" if group.lower() in _EXCLUSION_GROUPS else group
         area = _outline(drawn, box=kind == "Rectangle")
-        found.shapes.append(Shape(area, None if label in {"", "None"} else label))
+        found.shapes.append(
+            Shape(area, None if label in {"", "None"} else label, colour=colours.get(group))
+        )
     return found
+
+
+def _asap_colour(group: _Element) -> Colour | None:
+    code = re.fullmatch("#([0-9a-fA-F]{6})", group.text("Color"))
+    return unpack_colour(int(code[1], 16)) if code else None
+
+
+def _aperio_colour(layer: _Element) -> Colour | None:
+    """ImageScope writes a colour as a decimal number, with red in its lowest byte."""
+    number = layer.text("LineColor")
+    return unpack_colour(int(number))[::-1] if number.isdecimal() else None
 
 
 def _aperio(path: Path, root: _Element) -> Annotations:
@@ -109,7 +125,7 @@ def _aperio(path: Path, root: _Element) -> Annotations:
                 label = _aperio_label(layer, region) or f"Layer {layer.text('Id') or number}"
                 negative = region.text("NegativeROA") in {"1", "true", "True"}
                 (holes if negative else drawn).append(
-                    Shape(area, label, region.text("Text") or None)
+                    Shape(area, label, region.text("Text") or None, _aperio_colour(layer))
                 )
         found.shapes.extend(_without(drawn, holes))
     return found

@@ -1,0 +1,113 @@
+"""The dense head, which gives a class to every few pixels of a map."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from tissuefit.common.errors import TissuefitError
+from tissuefit.common.types import Floats, Size
+from tissuefit.data.labelled import Geometry
+from tissuefit.features.extractor import Extractor
+from tissuefit.features.geometry import BLOCK_TOKENS, PIXELS_PER_TOKEN, TILE, TOKENS_PER_TILE
+from tissuefit.heads.empty_space import SpaceCounts
+from tissuefit.heads.familiarity import Familiarity
+from tissuefit.runtime import devices
+from tissuefit.runtime.network import CompiledNetwork, Network
+from tissuefit.runtime.program import Runner
+
+if TYPE_CHECKING:
+    from torch import nn
+
+#: Part of the decoder's cache key. Raise it when a change to this package alters its graph.
+_GRAPH_VERSION = 1
+#: The microns per pixel at which the encoder sees tissue, unless the model's own are coarser.
+_MPP = 1.0
+
+
+def step_for(geometry: Geometry) -> float:
+    """How many of the model's pixels span one of the dense head's.
+
+    With no scale, a patch of 224 pixels or more is taken to be at the usual 0.5 microns per pixel.
+    """
+    if geometry.mpp:
+        return max(_MPP / geometry.mpp, 1.0)
+    return float(np.clip(min(geometry.patch_size) / TILE, 1, 2))
+
+
+@dataclass(frozen=True)
+class DenseHead:
+    """An encoder of tiles, and the decoder that was trained on its tokens.
+
+    Attributes:
+        step: How many of the model's pixels span one of this head's.
+        arrays: The weights of a ``heads.decoder.Decoder``.
+        familiarity: Says from a tile's mean token how unlike the training tissue it is.
+        moments: The second moments of the training features, which ``update`` needs.
+    """
+
+    extractor: Extractor
+    step: float
+    arrays: dict[str, Floats] = field(repr=False)
+    spaces: SpaceCounts = field(repr=False)
+    familiarity: Familiarity | None = field(repr=False)
+    moments: Floats | None = field(repr=False)
+
+    @cached_property
+    def identity(self) -> str:
+        """Changes whenever its maps would."""
+        parts = [self.arrays, vars(self.spaces), vars(self.familiarity) if self.familiarity else {}]
+        digest = hashlib.sha256(msgspec.json.encode((self.extractor.recipe, self.step)))
+        for part in parts:
+            digest.update(safetensors.numpy.save({k: np.ascontiguousarray(part[k]) for k in part}))
+        return digest.hexdigest()
+
+    @property
+    def footprint(self) -> Size:
+        """The size of a tile, in the model's pixels."""
+        return round(TILE * self.step), round(TILE * self.step)
+
+    def encoder(self) -> Runner:
+        """The compiled encoder, checked against the decoder."""
+        runner = self.extractor.runner
+        if (runner.grid, runner.width) != (TOKENS_PER_TILE, self.arrays["project.weight"].shape[1]):
+            raise TissuefitError(
+                "The model's decoder does not take the tokens that its encoder gives. The file was "
+                "altered: fit the model again."
+            )
+        return runner
+
+    @cached_property
+    def decoder(self) -> CompiledNetwork:
+        """``heads.decoder.Probabilities``, compiled for the inputs of ``blank_block``."""
+        network = Network(self._build, self.blank_block(), f"{_GRAPH_VERSION}-{self.identity}")
+        return devices.start_network(network, self.extractor.device)
+
+    def blank_block(self) -> tuple[Any, Any, Any]:
+        """The projected tokens, pixels and presence of a block in which no token is present."""
+        side, channels = BLOCK_TOKENS, len(self.arrays["project.bias"])
+        return (
+            np.zeros((1, side, side, channels), np.float32),
+            np.zeros((1, side * PIXELS_PER_TOKEN, side * PIXELS_PER_TOKEN, 3), np.uint8),
+            np.zeros((1, 1, side, side), np.float32),
+        )
+
+    def _build(self) -> nn.Module:
+        from tissuefit.heads.decoder import Probabilities
+
+        try:
+            return Probabilities(self.arrays).eval()
+        except RuntimeError as error:
+            raise TissuefitError(
+                "The model's decoder has the wrong layers. The file was altered: fit the model "
+                "again."
+            ) from error
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in self.__dict__.items() if name != "decoder"}

@@ -1,0 +1,182 @@
+"""Cross-validating a dense head: what its maps will score, and which labels it doubts."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+
+from tissuefit.common.types import Bools, Floats, Ints, Pixels
+from tissuefit.data.crops import plain_corner
+from tissuefit.data.label_raster import UNLABELLED
+from tissuefit.data.patches import Item
+from tissuefit.data.regions import CROP_SIDE, Region
+from tissuefit.data.splitting import deal, number
+from tissuefit.features.geometry import TOKEN
+from tissuefit.heads.decoder import Decoder
+from tissuefit.heads.empty_space import SPARSE_BELOW, SpaceCounts
+from tissuefit.model import map_accuracy
+from tissuefit.model.dense_data import DenseTrainingSet
+from tissuefit.model.expectation import MapExpectation
+from tissuefit.model.suspects import Suspect
+
+FOLDS = 3
+#: Within one slide, squares of this side are held out whole.
+_NEIGHBOURHOOD = 2 * CROP_SIDE
+#: Labels test borders if at least this share of them lies beside another class.
+_LEAST_BORDER_SHARE = 0.01
+
+
+class Split(NamedTuple):
+    """Each region's fold, and the number that it shares with the regions held out with it."""
+
+    folds: Ints
+    units: Ints
+    is_by_group: bool
+
+
+def split_regions(data: DenseTrainingSet) -> Split | None:
+    """By group if that tests most of the labels, or else by place. None if neither can."""
+    areas = np.array([np.bincount(r.labels[r.square].ravel(), minlength=256) for r in data.regions])
+    areas = areas[:, :UNLABELLED]
+    rarest = np.argmax(areas / areas.sum(0).clip(1), 1)
+    groups = number([data.slides[region.slide].group.casefold() for region in data.regions])
+    places = number([(r.slide, *np.floor_divide(r.corner, _NEIGHBOURHOOD)) for r in data.regions])
+    for units, is_by_group in ((groups, True), (places, False)):
+        folds = deal(rarest, units, FOLDS, 0)
+        tested = sum(
+            areas[folds == fold][:, areas[folds != fold].any(0)].sum() for fold in np.unique(folds)
+        )
+        if 2 * tested > areas.sum():
+            return Split(folds, units, is_by_group)
+    return None
+
+
+def cross_validate(
+    data: DenseTrainingSet,
+    split: Split,
+    train: Callable[[Ints], Decoder],
+    classes: Sequence[str],
+    spaces: SpaceCounts,
+    step: float,
+) -> tuple[MapExpectation, list[Suspect]]:
+    """Map each region with a decoder that ``train`` made from the other folds' crops."""
+    regions, count = data.regions, len(classes)
+    fold_of_crop = np.append(split.folds, -1)[np.minimum(data.sources, len(regions))]
+    confusions, suspects = np.zeros((len(regions), count, count + 1)), []
+    for fold in np.unique(split.folds):
+        rows = np.flatnonzero(fold_of_crop != fold)
+        decoder = train(rows).cpu()
+        # A class that the other folds lack cannot be tested in this one.
+        learnt = np.flatnonzero(np.bincount(data.crops.labels[rows, ::2, ::2].ravel())[:count])
+        for index in np.flatnonzero(split.folds == fold).tolist():
+            region = regions[index]
+            probabilities, found = _map_square(decoder, data, index, spaces)
+            truth = region.labels[region.square]
+            tested = np.isin(truth, learnt)
+            pairs = truth[tested].astype(int) * (count + 1) + found[tested]
+            confusions[index].flat = region.weight * np.bincount(pairs, None, count * (count + 1))
+            if doubted := _most_doubted(truth, tested & (found < count), probabilities):
+                suspects.append(_suspect(data, region, doubted, classes, step))
+    suspects.sort(key=lambda suspect: -suspect.doubt)
+    return _expectation(data, split, confusions, classes), suspects
+
+
+def _map_square(
+    decoder: Decoder, data: DenseTrainingSet, index: int, spaces: SpaceCounts
+) -> tuple[Floats, Pixels]:
+    """For each pixel of a region's own square, its probabilities (C, H, W) and its class.
+
+    The class after the last is empty space.
+    """
+    tokens, pixels, _ = (torch.from_numpy(part[index : index + 1]) for part in data.crops)
+    logits = decoder(decoder.project(tokens.float()), pixels)[0]
+    probabilities = logits[:-1].softmax(0).numpy()
+    found = probabilities.argmax(0).astype(np.uint8)
+    found[spaces.is_empty(found, logits[-1].numpy())] = len(probabilities)
+    region = data.regions[index]
+    rows, columns = (
+        (np.arange(part.start, part.stop) - start) * len(found) // CROP_SIDE
+        for part, start in zip(region.square, plain_corner(region)[::-1], strict=True)
+    )
+    return probabilities[:, rows][:, :, columns], found[rows][:, columns]
+
+
+class _Doubted(NamedTuple):
+    label: int
+    rival: int
+    doubt: float
+    #: Left, top, width and height within the region's own square.
+    box: Ints
+
+
+def _most_doubted(truth: Pixels, tested: Bools, probabilities: Floats) -> _Doubted | None:
+    """The connected area of one class over which another class leads by most in all."""
+    own = np.take_along_axis(probabilities, np.where(tested, truth, 0)[None], 0)[0]
+    lead = np.where(tested, probabilities.max(0) - own, 0)
+    if not lead.any():
+        return None
+    label = int(np.bincount(truth.ravel(), lead.ravel()).argmax())
+    is_wrong = ((lead > 0) & (truth == label)).view(np.uint8)
+    _, parts, boxes, _ = cv2.connectedComponentsWithStats(is_wrong)
+    totals = np.bincount(np.ravel(parts), (lead * is_wrong).ravel())
+    worst = int(totals.argmax())
+    rival = int(probabilities[:, parts == worst].sum(1).argmax())
+    return _Doubted(label, rival, float(totals[worst]) / CROP_SIDE**2, np.asarray(boxes)[worst, :4])
+
+
+def _suspect(
+    data: DenseTrainingSet, region: Region, doubted: _Doubted, classes: Sequence[str], step: float
+) -> Suspect:
+    corner = np.add(region.corner, (region.square[1].start, region.square[0].start))
+    box = np.append(corner + doubted.box[:2], doubted.box[2:]) * step
+    left, top, width, height = box.astype(int).tolist()
+    label = classes[doubted.label]
+    example = data.slides[region.slide].example(label, left, top, (width, height))
+    return Suspect(Item(example.source), label, classes[doubted.rival], doubted.doubt)
+
+
+def _expectation(
+    data: DenseTrainingSet, split: Split, confusions: Floats, classes: Sequence[str]
+) -> MapExpectation:
+    tested = np.flatnonzero(confusions.any((1, 2)))
+    if not len(tested):
+        return MapExpectation()
+    slides = np.array([data.regions[row].slide for row in tested.tolist()])
+    images = number(list(zip(slides.tolist(), split.units[tested].tolist(), strict=True)))
+    by_image, units = np.zeros((images.max() + 1, *confusions.shape[1:])), np.zeros_like(images)
+    np.add.at(by_image, images, confusions[tested])
+    units[images] = split.units[tested]
+    tests_borders = _tests_borders(data)
+    names = list(map_accuracy.FIGURES) if tests_borders else ["pixel_accuracy"]
+    estimates = {
+        name: map_accuracy.estimate(map_accuracy.FIGURES[name], by_image, units[: len(by_image)])
+        for name in names
+    }
+    values = {name: estimate.value for name, estimate in estimates.items()}
+    return MapExpectation(
+        values["pixel_accuracy"],
+        values.get("mean_iou"),
+        values.get("share_error"),
+        intervals={name: its.interval for name, its in estimates.items() if its.interval},
+        iou=map_accuracy.by_class(map_accuracy.class_ious(by_image), classes)
+        if tests_borders
+        else {},
+        borders_tested=tests_borders,
+        split="by group" if split.is_by_group else "by place",
+        slides=len(np.unique(slides)),
+        groups=len({data.slides[slide].group.casefold() for slide in slides}),
+    )
+
+
+def _tests_borders(data: DenseTrainingSet) -> bool:
+    """Whether the labels cover most of the tissue around them, and their classes meet."""
+    if data.spaces.sparse.sum() > SPARSE_BELOW * data.spaces.labelled.sum():
+        return False
+    near, beside, labelled = np.ones((TOKEN + 1, TOKEN + 1), np.uint8), 0, 0
+    for region in data.regions:
+        is_labelled = region.labels != UNLABELLED
+        beside += int(np.sum(is_labelled & (cv2.erode(region.labels, near) < region.labels)))
+        labelled += int(is_labelled.sum())
+    return beside > _LEAST_BORDER_SHARE * labelled

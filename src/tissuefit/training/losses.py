@@ -1,0 +1,77 @@
+"""What a decoder is asked to get right: the classes, empty space, and agreement of like tokens."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tissuefit.data.label_raster import UNLABELLED
+from tissuefit.features.geometry import OUTPUTS_PER_TOKEN, PIXELS_PER_TOKEN
+from tissuefit.heads.empty_space import GLASS_BRIGHTNESS, PALE_BRIGHTNESS, SPARSE_BELOW
+
+_AFFINITY_TEMPERATURE = 0.1
+
+
+class Targets(NamedTuple):
+    """A batch's labels. The axis of length 4 holds the pixels that one output covers.
+
+    Attributes:
+        labels: (N, 4, H, W).
+        brightness: The darkest channel of the same pixels.
+        is_sparse: For each crop (N, 1, 1, 1), whether most of its stained tissue is unlabelled.
+    """
+
+    labels: Tensor
+    brightness: Tensor
+    is_sparse: Tensor
+
+
+def targets_of(labels: Tensor, pixels: Tensor) -> Targets:
+    darkest = torch.minimum(torch.minimum(pixels[..., 0], pixels[..., 1]), pixels[..., 2])
+    labels, brightness = (
+        F.pixel_unshuffle(image[:, None], PIXELS_PER_TOKEN // OUTPUTS_PER_TOKEN)
+        for image in (labels, darkest)
+    )
+    is_labelled = labels != UNLABELLED
+    labelled, tissue = (
+        part.sum((1, 2, 3), keepdim=True)
+        for part in (is_labelled, is_labelled | (brightness <= PALE_BRIGHTNESS))
+    )
+    return Targets(labels, brightness, labelled < SPARSE_BELOW * tissue)
+
+
+def cross_entropy(logits: Tensor, targets: Targets, class_weights: Tensor) -> Tensor:
+    """The weighted mean over the labelled pixels."""
+    labels = targets.labels.long()
+    weights = class_weights[labels]
+    logs = logits.contiguous().log_softmax(1).gather(1, labels.clamp(max=logits.shape[1] - 1))
+    return -(weights * logs).sum() / (weights.sum() + 1)
+
+
+def empty_space(logit: Tensor, targets: Targets) -> Tensor:
+    """No labelled pixel is empty. What an unlabelled one is depends on the labels around it.
+
+    Among complete labels, a pale pixel was left out on purpose and is empty, while a dark one may
+    be tissue of no class and is ignored. Among sparse labels only its colour can say.
+    """
+    labels, brightness, is_sparse = targets
+    is_unlabelled = labels == UNLABELLED
+    threshold = torch.where(is_sparse, GLASS_BRIGHTNESS, PALE_BRIGHTNESS).to(brightness.dtype)
+    is_empty = is_unlabelled & (brightness > threshold)
+    is_tissue = ~is_empty & (is_sparse | ~is_unlabelled)
+    empty, tissue = is_empty.float().mean(1), is_tissue.float().mean(1)
+    return ((empty + tissue) * F.softplus(logit) - empty * logit).mean()
+
+
+def affinity(logits: Tensor, tokens: Tensor, targets: Targets) -> Tensor:
+    """How often a token's class differs from that of the tokens most like it in its crop.
+
+    This carries a stroke's label to the tissue around it. Crops with complete labels add nothing.
+    """
+    deepest = F.normalize(tokens[..., tokens.shape[-1] // 2 :], dim=-1).flatten(1, 2)
+    likeness = deepest @ deepest.transpose(1, 2) / _AFFINITY_TEMPERATURE
+    likeness.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
+    classes = F.avg_pool2d(logits.contiguous().softmax(1), OUTPUTS_PER_TOKEN).flatten(2)
+    agreement = (classes @ likeness.softmax(-1).transpose(1, 2) * classes).sum(1)
+    return ((1 - agreement) * targets.is_sparse.flatten(1)).mean()
