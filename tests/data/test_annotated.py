@@ -8,7 +8,6 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from shapely import box
-from tissuefit.data.evening import even_out
 
 import tissuefit
 from benchmarks.mosaic import write_slide
@@ -16,6 +15,7 @@ from tests.helpers import DRAWN, damage_tile, feature, write_geojson, write_with
 from tests.slides.test_annotations import asap
 from tissuefit import TissuefitError
 from tissuefit.data.labelled import Selection, read_labelled
+from tissuefit.data.oversampling import oversample
 from tissuefit.data.patches import cuts
 from tissuefit.data.sampling import sample
 
@@ -58,13 +58,25 @@ def test_a_huge_region_swamps_neither_small_regions_nor_other_slides():
     assert all(any(region.covers(outline(spot)) for spot in spots) for region in small)
 
 
-def test_a_class_of_small_regions_is_neither_outvoted_nor_the_only_one_reflected(folder):
+def test_a_class_of_small_regions_is_not_outvoted(folder):
     write_geojson(folder / "a.geojson", DRAWN[0], ("pink", box(800, 300, 830, 330)))
     given = read(folder / "a.tif").examples
-    examples = given + even_out(given, (56, 56))
-    small = Counter(e.label for e in examples if e.source.size != (56, 56))
-    assert small == {"blue": 100, "pink": 100}
+    examples = given + oversample(given)
+    assert Counter(e.label for e in examples)["pink"] == 100
     assert all(dict(DRAWN)[e.label].covers(outline(e.source)) for e in examples)
+
+
+@pytest.mark.parametrize("side", [4, 30])
+def test_a_small_region_is_shown_in_the_tissue_around_it(folder, picture, side):
+    small = box(770 - side / 2, 400 - side / 2, 770 + side / 2, 400 + side / 2)
+    write_geojson(folder / "a.geojson", DRAWN[0], ("pink", small))
+    labelled = read(folder / "a.tif")
+    for example, cut in zip(labelled.examples, cuts(labelled.items(), (56, 56)), strict=True):
+        if example.label == "pink":
+            left, top = example.source.corner_of_patch((56, 56), picture.shape[1::-1])
+            assert small.covers(shapely.Point(left + 28, top + 28))
+            assert np.array_equal(cut.patches[0], picture[top : top + 56, left : left + 56])
+    assert "pink" in {example.label for example in labelled.examples}
 
 
 def test_a_thin_winding_stroke_gives_many_small_patches():
@@ -169,7 +181,6 @@ def test_patches_and_slides_fit_together(folder, train):
     [
         ([(None, area) for _, area in DRAWN], "nothing labelled"),
         ([("blue", box(5000, 5000, 6000, 6000))], "outside the 1300 x 1100"),
-        ([*DRAWN, ("dot", box(0, 0, 4, 4))], "no region of 'dot'"),
         ([*DRAWN, ("Blue", box(0, 0, 100, 100))], "letter case.*--merge"),
     ],
 )

@@ -76,9 +76,9 @@ def test_the_overlays_scale_bar_is_true(saved):
     )
 )
 def test_polygons_are_valid_and_cover_exactly_their_pixels(mask):
-    drawn = np.zeros_like(mask)
+    drawn, colours = np.zeros_like(mask), dict.fromkeys("12", (0, 0, 0))
     y, x = (np.indices(mask.shape) + 0.5) * np.array([16.03, 7.77])[:, None, None]
-    for feature in class_features(mask, ["1", "2"], (7.77 * len(mask.T), 16.03 * len(mask)), 3):
+    for feature in class_features(mask, colours, (7.77 * len(mask.T), 16.03 * len(mask)), 3):
         polygon = shapely.from_geojson(bytes(feature["geometry"]))
         inside = shapely.contains_xy(polygon, x, y)
         assert polygon.is_valid
@@ -95,7 +95,8 @@ def test_regions_read_back_to_the_masks_areas_however_they_are_thinned(
     monkeypatch.setattr(regions_module, "_LEAST_POINTS_A_CLASS", 0)
     noise = np.random.default_rng(0).normal(size=(701, 903, 4))
     mask = cv2.GaussianBlur(noise, None, 9).argmax(2).astype(np.uint8)
-    features = list(class_features(mask, ["1", "2", "3"], (903 * 16, 701 * 16), 196))
+    colours = dict.fromkeys("123", (0, 0, 0))
+    features = list(class_features(mask, colours, (903 * 16, 701 * 16), 196))
     regions_module.write_features(tmp_path / "r.geojson", features)
     expected = {str(value): 256 * np.sum(mask == value) for value in (1, 2, 3)}
     assert tissuefit.info(tmp_path / "r.geojson")["classes"] == pytest.approx(expected, rel=0.01)
