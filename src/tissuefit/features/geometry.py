@@ -11,8 +11,10 @@ TOKENS_PER_TILE = TILE // TOKEN
 #: Along a token's side: the decoder's outputs, and the pixels that it is given.
 OUTPUTS_PER_TOKEN, PIXELS_PER_TOKEN = 4, 8
 DILATIONS = 1, 2, 4
-#: No output depends on a token that is further away than this, in tokens.
-REACH = sum(DILATIONS) + 1
+#: The side, in tokens, of the square in which a class counts as common or rare.
+PRIOR_WINDOW = 11
+#: No output depends on a token that is further away than this. Each interpolation adds one.
+REACH = sum(DILATIONS) + 1 + PRIOR_WINDOW // 2 + 1
 #: A map is decoded in square blocks of this many tiles, each with the tokens within reach of it.
 BLOCK_TILES = 10
 BLOCK_TOKENS = BLOCK_TILES * TOKENS_PER_TILE + 2 * REACH

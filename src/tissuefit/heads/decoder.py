@@ -1,6 +1,7 @@
 """The dense head's network: from an encoder's tokens and the pixels to a class every 4 pixels."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,11 +9,31 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tissuefit.common.types import Floats
-from tissuefit.features.geometry import DILATIONS, OUTPUTS_PER_TOKEN
+from tissuefit.features.geometry import DILATIONS, OUTPUTS_PER_TOKEN, PRIOR_WINDOW
 
 _WIDTH, _FINE_WIDTH, _PIXEL_WIDTH = 64, 16, 8
 #: Bring pixel values of stained tissue to a mean near 0 and a spread near 1.
 _PIXEL_MEAN, _PIXEL_SPREAD = 173.0, 64.0
+#: A class that fills this share of the tissue around a point is not rare there.
+_COMMON_SHARE = 0.3
+
+
+class Paths(NamedTuple):
+    """The two parts of a decoder's logits. Each image is (N, channels, 4H, 4W).
+
+    Attributes:
+        convolved: The convolutions' logit for each class, and for empty space.
+        linear: The tokens' own logit for each class.
+        features: What the last convolution takes.
+    """
+
+    convolved: Tensor
+    linear: Tensor
+    features: Tensor
+
+    @property
+    def logits(self) -> Tensor:
+        return self.convolved + F.pad(self.linear, (0, 0, 0, 0, 0, 1))
 
 
 class Decoder(nn.Module):
@@ -21,7 +42,12 @@ class Decoder(nn.Module):
     ``project`` acts on each token alone, so mapping applies it as the tokens leave the encoder.
     Its first channels feed the convolutions, and the rest are added straight to the logits. Those
     let ``update`` learn a class that the convolutions cannot tell from the others.
+
+    Attributes:
+        prior_strength: How much more evidence a class needs where it is rare in the surroundings.
     """
+
+    prior_strength: Tensor
 
     def __init__(self, token_width: int, classes: int) -> None:
         super().__init__()
@@ -34,6 +60,7 @@ class Decoder(nn.Module):
         self.edges = nn.Conv2d(3, _PIXEL_WIDTH, 4, stride=2, padding=1)
         self.refine = nn.Conv2d(_FINE_WIDTH + _PIXEL_WIDTH, _FINE_WIDTH, 3, padding=1)
         self.classify = nn.Conv2d(_FINE_WIDTH, classes + 1, 1)
+        self.register_buffer("prior_strength", torch.zeros(1))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Floats]) -> "Decoder":
@@ -54,26 +81,22 @@ class Decoder(nn.Module):
             present: 1 for each token that was encoded (N, 1, H, W). The others are treated
                 exactly as what lies beyond an image's edge. By default all are present.
         """
-        return self.logits_and_features(projected, pixels, present)[0]
+        logits = self.paths(projected, pixels, present).logits
+        prior = self.prior_strength * _local_log_prior(logits[:, :-1], present)
+        return torch.cat([logits[:, :-1] + prior, logits[:, -1:]], 1)
 
-    def logits_and_features(
-        self, projected: Tensor, pixels: Tensor, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """As ``forward``, with the features (N, channels, 4H, 4W) that ``classify`` takes."""
+    def paths(self, projected: Tensor, pixels: Tensor, present: Tensor | None = None) -> Paths:
+        """The arguments are those of ``forward``."""
         projected = projected.permute(0, 3, 1, 2)
-        tokens = _only(present, F.gelu(projected[:, :_WIDTH]))
+        tokens = _only(present, F.relu(projected[:, :_WIDTH]))
         for convolution in self.context:
-            tokens = tokens + _only(present, F.gelu(convolution(self._dropout(tokens))))
-        narrow = self.narrow(self._dropout(tokens))
+            tokens = tokens + _only(present, F.relu(convolution(tokens)))
+        narrow = self.narrow(tokens)
         image = (pixels.permute(0, 3, 1, 2).float() - _PIXEL_MEAN) / _PIXEL_SPREAD
-        edges = F.gelu(self.edges(_only(present, image)))
+        edges = F.relu(self.edges(_only(present, image)))
         joined = torch.cat([enlarge(narrow, present), edges], 1)
-        features = F.gelu(self.refine(_only(present, joined)))
-        direct = enlarge(F.pad(projected[:, _WIDTH:], (0, 0, 0, 0, 0, 1)), present)
-        return self.classify(features) + direct, features
-
-    def _dropout(self, tokens: Tensor) -> Tensor:
-        return F.dropout2d(tokens, 0.1, self.training)
+        features = F.relu(self.refine(_only(present, joined)))
+        return Paths(self.classify(features), enlarge(projected[:, _WIDTH:], present), features)
 
 
 class Probabilities(nn.Module):
@@ -93,6 +116,15 @@ def enlarge(tokens: Tensor, present: Tensor | None = None) -> Tensor:
     if present is None:
         return F.interpolate(tokens, scale_factor=OUTPUTS_PER_TOKEN, mode="bilinear")
     return enlarge(tokens * present) / (enlarge(present) + 1e-9)
+
+
+def _local_log_prior(logits: Tensor, present: Tensor | None) -> Tensor:
+    """0 for each class that is common around a point, and below 0 for one that is rare there."""
+    sums = _only(present, F.avg_pool2d(logits.softmax(1), OUTPUTS_PER_TOKEN))
+    sums = F.avg_pool2d(sums, (PRIOR_WINDOW, 1), 1, (PRIOR_WINDOW // 2, 0))
+    sums = F.avg_pool2d(sums, (1, PRIOR_WINDOW), 1, (0, PRIOR_WINDOW // 2))
+    shares = sums / (sums.sum(1, keepdim=True) + 1e-9)
+    return enlarge((shares / _COMMON_SHARE).clamp(0.01, 1).log(), present)
 
 
 def _only(present: Tensor | None, values: Tensor) -> Tensor:

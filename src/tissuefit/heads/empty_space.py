@@ -68,6 +68,11 @@ class SpaceCounts:
         return replace(self, in_wide_spaces=np.zeros_like(self.labelled))
 
     @property
+    def are_sparse(self) -> bool:
+        """Whether most labels leave the tissue around them unlabelled, as strokes do."""
+        return bool(self.sparse.sum() > SPARSE_BELOW * self.labelled.sum())
+
+    @property
     def is_mostly_space(self) -> Bools:
         """Which classes are made of space, as fat and background are."""
         return np.asarray(self.in_spaces > _MOSTLY_SPACE * self.labelled)

@@ -1,8 +1,7 @@
 """Fitting a dense head, afresh or as a correction of an earlier one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from tissuefit.data.labelled import LabelledSet
 from tissuefit.features.extractor import Extractor
 from tissuefit.features.methods import method_named
 from tissuefit.heads.decoder import Decoder
-from tissuefit.heads.empty_space import SpaceCounts
 from tissuefit.heads.familiarity import Familiarity
 from tissuefit.model import familiar
 from tissuefit.model.classifier import Classifier
@@ -28,14 +26,15 @@ from tissuefit.model.plan import Plan
 from tissuefit.model.suspects import Suspect
 from tissuefit.runtime.on_torch import training_device
 from tissuefit.training import correction
-from tissuefit.training.decoder import Schedule, train_decoder
+from tissuefit.training.decoder import DecoderTraining, Run, train_decoders
 
-#: Training steps for each crop, the least steps, and a fold's share of the final decoder's steps.
-_STEPS_A_CROP, _LEAST_STEPS, _FOLD_SHARE = 1.0, 200, 0.22
+#: A decoder trains for a step for each crop, or at least this many. The folds share as many again.
+_LEAST_STEPS = 200
 #: The crops whose tiles say what is familiar.
 _FAMILIAR_CROPS = 400
-#: A map marks a tile only this far beyond the limit that suits a single patch.
-_FAMILIAR_MARGIN = 1.15
+#: A map marks a tile only this far beyond the limit that held-out tiles set. Where patches
+#: have no groups, those tiles understate how much ordinary tissue varies.
+_MARGIN, _MARGIN_WITHOUT_GROUPS = 1.05, 1.4
 
 
 class _Fitted(NamedTuple):
@@ -62,20 +61,18 @@ def with_dense_head(
                 f"{labelled.where}: the labels of {name!r} are under a pixel wide at the model's "
                 f'scale, or lie on damaged tiles. Draw them wider, or pass --ignore "{name}".'
             )
-    rows, device = np.arange(len(data.sources)), training_device(encoder.device)[0]
-    steps = max(round(_STEPS_A_CROP * len(rows)), _LEAST_STEPS)
-    fold_steps = max(round(_FOLD_SHARE * steps), _LEAST_STEPS // 2)
-    with progress("Training the dense head", steps) as advance:
-        schedule = Schedule(steps, plan.seed, device)
-        decoder = train_decoder(data.crops, rows, len(classes), schedule, advance).cpu()
+    rows, split = np.arange(len(data.sources)), split_regions(data) if validates else None
+    steps = max(len(rows), _LEAST_STEPS)
+    runs = [Run(rows, steps)]
+    if split:
+        runs += [Run(its, steps // FOLDS) for its in split.training_rows(data)]
+    has_weak_labels = data.spaces.are_sparse or not data.regions
+    device = training_device(encoder.device)[0]
+    training = DecoderTraining(data.crops, len(classes), has_weak_labels, plan.seed, device)
+    decoder, *of_folds = train_decoders(training, runs)
     expected, suspects = MapExpectation(), list[Suspect]()
-    if validates:
-        with progress("Testing maps on held-out tissue", FOLDS * fold_steps) as advance:
-            short = schedule._replace(steps=fold_steps)
-            train = partial(
-                train_decoder, data.crops, classes=len(classes), schedule=short, advance=advance
-            )
-            expected, suspects = _validate(data, train, classes, data.spaces, step)
+    if split:
+        expected, suspects = cross_validate(data, split, of_folds, classes, data.spaces, step)
     moments = correction.sample_points(decoder, data.crops, rows, plan.seed).second_moments()
     head = DenseHead(encoder, step, decoder.to_arrays(), data.spaces, _familiarity(data), moments)
     return _attached(classifier, _Fitted(head, expected, suspects))
@@ -99,7 +96,10 @@ def with_corrected_dense_head(
 
     with progress("Correcting the dense head"):
         decoder = train(rows := np.arange(len(data.sources)))
-        expected, suspects = _validate(data, train, classes, spaces, head.step)
+        expected, suspects = MapExpectation(), list[Suspect]()
+        if split := split_regions(data):
+            of_folds = list(map(train, split.training_rows(data)))
+            expected, suspects = cross_validate(data, split, of_folds, classes, spaces, head.step)
     added = correction.sample_points(decoder, data.crops, rows, plan.seed).second_moments()
     tiles = data.crops.tile_means(_familiar_rows(data))
     familiarity = head.familiarity and familiar.widen(head.familiarity, np.vstack(list(tiles)))
@@ -129,20 +129,6 @@ def _training_set(
     return data
 
 
-def _validate(
-    data: DenseTrainingSet,
-    train: Callable[[Ints], Decoder],
-    classes: Sequence[str],
-    spaces: SpaceCounts,
-    step: float,
-) -> tuple[MapExpectation, list[Suspect]]:
-    """Collages are not real borders, so only annotated slides can test a map."""
-    split = split_regions(data) if data.regions else None
-    if split is None:
-        return MapExpectation(), []
-    return cross_validate(data, split, train, classes, spaces, step)
-
-
 def _familiar_rows(data: DenseTrainingSet) -> Ints:
     return np.random.default_rng(0).permutation(len(data.sources))[:_FAMILIAR_CROPS]
 
@@ -154,7 +140,8 @@ def _familiarity(data: DenseTrainingSet) -> Familiarity | None:
     groups = None if data.groups is None else data.groups[sources]
     classes = len(data.spaces.labelled)
     found = familiar.fit_to_tiles(np.vstack(list(tiles)), sources, groups, classes)
-    return found and replace(found, scale=found.scale * np.float32(_FAMILIAR_MARGIN))
+    margin = _MARGIN_WITHOUT_GROUPS if groups is None else _MARGIN
+    return found and replace(found, scale=found.scale * np.float32(margin))
 
 
 def _attached(classifier: Classifier, fitted: _Fitted) -> Classifier:

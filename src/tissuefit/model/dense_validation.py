@@ -1,6 +1,6 @@
 """Cross-validating a dense head: what its maps will score, and which labels it doubts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -15,7 +15,7 @@ from tissuefit.data.regions import CROP_SIDE, Region
 from tissuefit.data.splitting import deal, number
 from tissuefit.features.geometry import TOKEN
 from tissuefit.heads.decoder import Decoder
-from tissuefit.heads.empty_space import SPARSE_BELOW, SpaceCounts
+from tissuefit.heads.empty_space import SpaceCounts
 from tissuefit.model import map_accuracy
 from tissuefit.model.dense_data import DenseTrainingSet
 from tissuefit.model.expectation import MapExpectation
@@ -35,9 +35,19 @@ class Split(NamedTuple):
     units: Ints
     is_by_group: bool
 
+    def training_rows(self, data: DenseTrainingSet) -> list[Ints]:
+        """For each fold, the crops that come from the other folds or are collages."""
+        fold_of_crop = np.append(self.folds, -1)[np.minimum(data.sources, len(data.regions))]
+        return [np.flatnonzero(fold_of_crop != fold) for fold in np.unique(self.folds)]
+
 
 def split_regions(data: DenseTrainingSet) -> Split | None:
-    """By group if that tests most of the labels, or else by place. None if neither can."""
+    """By group if that tests most of the labels, or else by place. None if neither can.
+
+    Collages have no real borders, so only annotated slides can test a map.
+    """
+    if not data.regions:
+        return None
     areas = np.array([np.bincount(r.labels[r.square].ravel(), minlength=256) for r in data.regions])
     areas = areas[:, :UNLABELLED]
     rarest = np.argmax(areas / areas.sum(0).clip(1), 1)
@@ -56,18 +66,16 @@ def split_regions(data: DenseTrainingSet) -> Split | None:
 def cross_validate(
     data: DenseTrainingSet,
     split: Split,
-    train: Callable[[Ints], Decoder],
+    decoders: Sequence[Decoder],
     classes: Sequence[str],
     spaces: SpaceCounts,
     step: float,
 ) -> tuple[MapExpectation, list[Suspect]]:
-    """Map each region with a decoder that ``train`` made from the other folds' crops."""
+    """Map each region with its fold's decoder, which learnt from ``split.training_rows``."""
     regions, count = data.regions, len(classes)
-    fold_of_crop = np.append(split.folds, -1)[np.minimum(data.sources, len(regions))]
     confusions, suspects = np.zeros((len(regions), count, count + 1)), []
-    for fold in np.unique(split.folds):
-        rows = np.flatnonzero(fold_of_crop != fold)
-        decoder = train(rows).cpu()
+    folds = zip(np.unique(split.folds), split.training_rows(data), decoders, strict=True)
+    for fold, rows, decoder in folds:
         # A class that the other folds lack cannot be tested in this one.
         learnt = np.flatnonzero(np.bincount(data.crops.labels[rows, ::2, ::2].ravel())[:count])
         for index in np.flatnonzero(split.folds == fold).tolist():
@@ -172,7 +180,7 @@ def _expectation(
 
 def _tests_borders(data: DenseTrainingSet) -> bool:
     """Whether the labels cover most of the tissue around them, and their classes meet."""
-    if data.spaces.sparse.sum() > SPARSE_BELOW * data.spaces.labelled.sum():
+    if data.spaces.are_sparse:
         return False
     near, beside, labelled = np.ones((TOKEN + 1, TOKEN + 1), np.uint8), 0, 0
     for region in data.regions:

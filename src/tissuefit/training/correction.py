@@ -46,10 +46,11 @@ def sample_points(decoder: Decoder, crops: EncodedCrops, rows: Ints, seed: int) 
         if len(places := torch.nonzero(labels[0] != UNLABELLED)):
             places = places[rng.integers(len(places), size=_POINTS // len(rows))]
             grid = ((places.flip(1) + 0.5) / labels.shape[-1] * 2 - 1)[None, None]
-            logits, last = decoder.logits_and_features(decoder.project(tokens.float()), pixels)
+            paths = decoder.paths(decoder.project(tokens.float()), pixels)
+            images = paths.logits[:, :-1], paths.features, tokens.float().permute(0, 3, 1, 2)
             logits, last, tokens = (
                 F.grid_sample(image, grid, padding_mode="border", align_corners=False)[0, :, 0].T
-                for image in (logits[:, :-1], last, tokens.float().permute(0, 3, 1, 2))
+                for image in images
             )
             features = torch.cat([last, tokens, torch.ones(len(places), 1)], 1)
             parts.append((features, logits, labels[0, places[:, 0], places[:, 1]].long()))

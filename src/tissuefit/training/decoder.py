@@ -1,76 +1,144 @@
-"""Training a decoder on the tokens of labelled crops."""
+"""Training decoders on the tokens of labelled crops."""
 
-from collections.abc import Callable
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from tissuefit.common.cores import cores
+from tissuefit.common.progress import progress
 from tissuefit.common.types import Ints
 from tissuefit.data.label_raster import UNLABELLED
 from tissuefit.features.tokens import EncodedCrops
 from tissuefit.heads.decoder import Decoder
 from tissuefit.training import losses
+from tissuefit.training.batches import Batch, Batches
 
-_BATCH = 8
-_LEARNING_RATE, _WEIGHT_DECAY, _WARM_UP = 0.003, 0.1, 0.1
-_TOKEN_DROPOUT = 0.2
-#: The crops whose tokens give the mean and spread that standardise all of them.
-_CROPS_MEASURED = 200
-_EMPTY_WEIGHT, _AFFINITY_WEIGHT = 0.5, 0.5
+_LEARNING_RATE, _WEIGHT_DECAY = 0.003, 0.1
+#: The shares of the training after which the rate falls, and after which self-training starts.
+_WARM_UP, _SELF_TRAINING_FROM = 0.1, 0.3
+_EMPTY_WEIGHT, _AFFINITY_WEIGHT, _PSEUDO_LABEL_WEIGHT = 0.5, 0.5, 0.5
+#: How far the teacher's weights move towards the decoder's in each step.
+_TEACHER_RATE = 0.01
+_MAX_PRIOR_STRENGTH = 2.5
 
 
-class Schedule(NamedTuple):
+class Run(NamedTuple):
+    """One decoder's training: the rows of the crops that it learns from, and for how long."""
+
+    rows: Ints
     steps: int
+
+
+class DecoderTraining(NamedTuple):
+    """Attributes:
+    has_weak_labels: Whether the labels are strokes or patches, which show no real border. The
+        convolutions overfit those, so they and the linear path each learn alone, and are averaged.
+    """
+
+    crops: EncodedCrops
+    classes: int
+    has_weak_labels: bool
     seed: int
     device: torch.device
 
 
-def train_decoder(
-    crops: EncodedCrops,
-    rows: Ints,
-    classes: int,
-    schedule: Schedule,
-    advance: Callable[[int], None],
-) -> Decoder:
-    """Train on these rows of the crops. The result takes tokens as the encoder gives them."""
-    steps, seed, device = schedule
-    rng = np.random.default_rng(seed)
-    tokens, pixels, labels = (torch.from_numpy(part).to(device) for part in crops)
-    sample = tokens[rng.permutation(rows)[:_CROPS_MEASURED]].flatten(0, 2).float()
-    mean, spread = sample.mean(0), sample.std(0).clamp(min=1e-3)
-    weights = class_weights(crops.labels, rows, classes).to(device)
-    # Drawing a fresh dropout mask would take a quarter of each step, so steps share a few.
-    kept = rng.random((8 * _BATCH, *tokens.shape[1:]), np.float32) > _TOKEN_DROPOUT
-    masks = torch.from_numpy(kept).to(device) / (1 - _TOKEN_DROPOUT)
-    order = np.concatenate([rng.permutation(rows) for _ in range(steps * _BATCH // len(rows) + 1)])
+def train_decoders(training: DecoderTraining, runs: Sequence[Run]) -> list[Decoder]:
+    """A decoder on the CPU for each run, which takes tokens as the encoder gives them.
 
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        decoder = Decoder(tokens.shape[-1], classes).to(device)
-        optimiser = torch.optim.AdamW(decoder.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-        for step, batch in enumerate(torch.from_numpy(order).to(device).split(_BATCH)[:steps]):
-            done = (step + 0.5) / steps
-            rate = _LEARNING_RATE * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-            optimiser.param_groups[0]["lr"] = rate
-            plain = tokens[batch].float().sub_(mean).div_(spread)
-            start = rng.integers(len(masks) - _BATCH)
-            altered = _with_styles_mixed(plain).mul_(masks[start : start + _BATCH])
-            logits = decoder(decoder.project(altered), pixels[batch])
-            targets = losses.targets_of(labels[batch], pixels[batch])
-            loss = losses.cross_entropy(logits[:, :-1], targets, weights)
-            loss += _EMPTY_WEIGHT * losses.empty_space(logits[:, -1], targets)
-            if done > _WARM_UP and targets.is_sparse.any():
-                loss += _AFFINITY_WEIGHT * losses.affinity(logits[:, :-1], plain, targets)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
+    So small a network keeps one core busier than two, so two runs go on side by side.
+    """
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(training.seed)
+        untrained = Decoder(training.crops.tokens.shape[-1], training.classes)
+    threads, stopped = torch.get_num_threads(), threading.Event()
+    at_once = min(len(runs), cores(), 2) if training.device.type == "cpu" else 1
+    with (
+        progress("Training the dense head", sum(run.steps for run in runs)) as advance,
+        ThreadPoolExecutor(at_once) as pool,
+    ):
+
+        def after_step() -> None:
+            if stopped.is_set():
+                raise KeyboardInterrupt
             advance(1)
+
+        def train(run: Run) -> Decoder:
+            torch.set_num_threads(max(threads // at_once, 1))
+            return _train(copy.deepcopy(untrained), training, run, after_step)
+
+        try:
+            return list(pool.map(train, runs))
+        finally:
+            stopped.set()
+            torch.set_num_threads(threads)
+
+
+def _train(
+    decoder: Decoder, training: DecoderTraining, run: Run, after_step: Callable[[], None]
+) -> Decoder:
+    crops, classes, has_weak_labels, seed, device = training
+    batches = Batches(crops, run.rows, seed, device)
+    weights = class_weights(crops.labels, run.rows, classes).to(device)
+    teacher = copy.deepcopy(decoder.to(device)).requires_grad_(False)
+    optimiser = torch.optim.AdamW(decoder.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
+    for step, batch in enumerate(batches.take(run.steps)):
+        done = (step + 0.5) / run.steps
+        rate = _LEARNING_RATE * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.zero_grad()
+        _loss(decoder, teacher, batch, weights, done, has_weak_labels).backward()
+        optimiser.step()
+        for averaged, current in zip(teacher.parameters(), decoder.parameters(), strict=True):
+            averaged.lerp_(current.detach(), max(_TEACHER_RATE, 1 / (step + 1)))
+        after_step()
     decoder.eval().requires_grad_(False)
-    decoder.project.weight.div_(spread)
-    decoder.project.bias.sub_(decoder.project.weight @ mean)
-    return decoder
+    if has_weak_labels:
+        _average_paths(decoder, classes)
+        # Such labels cannot teach that a lone speck is seldom right. More classes give more specks.
+        decoder.prior_strength.fill_(min((classes - 1) / 3, _MAX_PRIOR_STRENGTH))
+    decoder.project.weight.div_(batches.spread)
+    decoder.project.bias.sub_(decoder.project.weight @ batches.mean)
+    return decoder.cpu()
+
+
+def _average_paths(decoder: Decoder, classes: int) -> None:
+    """Halve both paths' class logits, so that their sum is their mean."""
+    for parameter in decoder.project.parameters():
+        parameter[-classes:] /= 2
+    for parameter in decoder.classify.parameters():
+        parameter[:classes] /= 2
+
+
+def _loss(
+    decoder: Decoder,
+    teacher: Decoder,
+    batch: Batch,
+    weights: Tensor,
+    done: float,
+    has_weak_labels: bool,
+) -> Tensor:
+    """``teacher`` is the running average of the decoder, and ``done`` the share of the training."""
+    targets = losses.targets_of(batch.labels, batch.pixels)
+    paths = decoder.paths(decoder.project(batch.augmented_tokens), batch.pixels)
+    logits, empty = paths.convolved[:, :-1], paths.convolved[:, -1]
+    loss = _EMPTY_WEIGHT * losses.empty_space(empty, targets)
+    if has_weak_labels:
+        loss += losses.cross_entropy(paths.linear, targets, weights)
+    else:
+        logits = logits + paths.linear
+    loss += losses.cross_entropy(logits, targets, weights)
+    if done > _WARM_UP and targets.is_sparse.any():
+        loss += _AFFINITY_WEIGHT * losses.affinity(logits, batch.plain_tokens, targets)
+        if done > _SELF_TRAINING_FROM and has_weak_labels:
+            guesses = teacher.paths(teacher.project(batch.plain_tokens), batch.pixels).logits
+            loss += _PSEUDO_LABEL_WEIGHT * losses.pseudo_labels(logits, guesses[:, :-1], targets)
+    return loss
 
 
 def class_weights(labels: Ints, rows: Ints, classes: int) -> Tensor:
@@ -79,13 +147,3 @@ def class_weights(labels: Ints, rows: Ints, classes: int) -> Tensor:
     weights = np.zeros(UNLABELLED + 1, np.float32)
     weights[:classes] = np.maximum(np.asarray(counts)[:classes], 1) ** -0.5
     return torch.from_numpy(weights / weights.max())
-
-
-def _with_styles_mixed(tokens: Tensor) -> Tensor:
-    """Move each crop's mean token part of the way to another crop's.
-
-    The mean carries the slide's stain and texture. Without this, a decoder learns that a slide
-    which looks a certain way is all of one class.
-    """
-    means = tokens.mean((1, 2), keepdim=True)
-    return tokens + torch.rand_like(means[..., :1]) * (means.roll(1, 0) - means)

@@ -1,4 +1,4 @@
-"""What a decoder is asked to get right: the classes, empty space, and agreement of like tokens."""
+"""What a decoder is asked to get right: its labels, empty space, and the tissue around strokes."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ from tissuefit.features.geometry import OUTPUTS_PER_TOKEN, PIXELS_PER_TOKEN
 from tissuefit.heads.empty_space import GLASS_BRIGHTNESS, PALE_BRIGHTNESS, SPARSE_BELOW
 
 _AFFINITY_TEMPERATURE = 0.1
+#: The probability above which a guess becomes a pseudo-label.
+_SURE_ABOVE = 0.9
 
 
 class Targets(NamedTuple):
@@ -69,9 +71,17 @@ def affinity(logits: Tensor, tokens: Tensor, targets: Targets) -> Tensor:
 
     This carries a stroke's label to the tissue around it. Crops with complete labels add nothing.
     """
-    deepest = F.normalize(tokens[..., tokens.shape[-1] // 2 :], dim=-1).flatten(1, 2)
+    deepest = tokens[..., tokens.shape[-1] // 2 :].flatten(1, 2)
+    deepest = F.normalize(deepest - deepest.mean(1, keepdim=True), dim=-1)
     likeness = deepest @ deepest.transpose(1, 2) / _AFFINITY_TEMPERATURE
     likeness.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
     classes = F.avg_pool2d(logits.contiguous().softmax(1), OUTPUTS_PER_TOKEN).flatten(2)
     agreement = (classes @ likeness.softmax(-1).transpose(1, 2) * classes).sum(1)
     return ((1 - agreement) * targets.is_sparse.flatten(1)).mean()
+
+
+def pseudo_labels(logits: Tensor, teacher_logits: Tensor, targets: Targets) -> Tensor:
+    """Cross-entropy against the teacher's sure guesses, in the crops whose labels are sparse."""
+    confidence, guesses = teacher_logits.contiguous().softmax(1).max(1, keepdim=True)
+    is_used = (confidence > _SURE_ABOVE) & targets.is_sparse
+    return -(is_used * logits.contiguous().log_softmax(1).gather(1, guesses)).mean()

@@ -1,0 +1,67 @@
+"""Random batches of encoded crops, standardised and augmented for a decoder to train on."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tissuefit.common.types import Ints
+from tissuefit.features.tokens import EncodedCrops
+
+_BATCH = 8
+_TOKEN_DROPOUT = 0.2
+#: The crops whose tokens give the mean and spread that standardise all of them.
+_CROPS_MEASURED = 64
+#: Drawing a fresh dropout mask would take a quarter of each step, so steps share this many.
+_MASKS = 4 * _BATCH
+
+
+class Batch(NamedTuple):
+    """Its tokens are standardised. The next batch overwrites them."""
+
+    plain_tokens: Tensor
+    augmented_tokens: Tensor
+    pixels: Tensor
+    labels: Tensor
+
+
+class Batches:
+    """Goes through these rows of the crops again and again, each time in a new order.
+
+    Attributes:
+        mean: With ``spread``, what standardises a token.
+    """
+
+    def __init__(self, crops: EncodedCrops, rows: Ints, seed: int, device: torch.device) -> None:
+        self._rows, self._rng, self._device = rows, np.random.default_rng(seed), device
+        self._tokens, self._pixels, self._labels = (torch.from_numpy(p).to(device) for p in crops)
+        sample = self._tokens[self._rng.permutation(rows)[:_CROPS_MEASURED], ::2, ::2]
+        spread, self.mean = torch.std_mean(sample.flatten(0, 2).float(), 0)
+        self.spread = spread.clamp(min=1e-3)
+
+    def take(self, count: int) -> Iterator[Batch]:
+        rng, shape = self._rng, self._tokens.shape[1:]
+        kept = rng.random((_MASKS, *shape), np.float32) > _TOKEN_DROPOUT
+        masks = torch.from_numpy(kept).to(self._device) / (1 - _TOKEN_DROPOUT)
+        epochs = count * _BATCH // len(self._rows) + 1
+        order = np.concatenate([rng.permutation(self._rows) for _ in range(epochs)])
+        # Fresh memory for each batch would cost more than the arithmetic on it.
+        plain, augmented = torch.empty((2, _BATCH, *shape), device=self._device)
+        for rows in order[: count * _BATCH].reshape(count, _BATCH).tolist():
+            for tokens, row in zip(plain, rows, strict=True):
+                tokens.copy_(self._tokens[row]).sub_(self.mean).div_(self.spread)
+            torch.add(plain, self._style_shifts(plain), out=augmented)
+            augmented.mul_(masks[rng.integers(_MASKS - _BATCH) :][:_BATCH])
+            yield Batch(plain, augmented, self._pixels[rows], self._labels[rows])
+
+    def _style_shifts(self, tokens: Tensor) -> Tensor:
+        """What moves each crop's mean token part of the way to another crop's.
+
+        The mean carries the slide's stain and texture. Without this, a decoder learns that a slide
+        which looks a certain way is all of one class.
+        """
+        means = tokens.mean((1, 2), keepdim=True)
+        parts = torch.from_numpy(self._rng.random((_BATCH, 1, 1, 1), np.float32))
+        return parts.to(self._device) * (means.roll(1, 0) - means)
