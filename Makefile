@@ -13,8 +13,10 @@ INSTALLED := .venv/installed
 demo: $(INSTALLED)
 	$(BIN)/tissuefit demo --overwrite
 
+# Two test processes share the cores, so OpenMP's idle threads must sleep and not spin.
+test: export OMP_WAIT_POLICY = passive
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

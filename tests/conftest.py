@@ -11,9 +11,11 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
+def _private_cache(tmp_path_factory, worker_id):
+    """The processes of one run share it, so that each encoder is compiled once."""
+    own = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TISSUEFIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TISSUEFIT_CACHE", str((own if worker_id == "master" else own.parent) / "cache"))
         yield
 
 

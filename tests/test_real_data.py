@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import tissuefit
-from benchmarks import datasets, round_trip, trust
+from benchmarks import datasets, masked_sets, round_trip, trust, weak_labels
 from benchmarks.datasets import DATA, KATHER_MPP
 from benchmarks.maps import PAPER_STRIDE, share_errors
 from benchmarks.mosaic import mosaic, pixel_accuracy, write_slide
-from tests.helpers import needs_data, python
+from tests.helpers import needs_data, python, read_csv
 
 pytestmark = needs_data
 
@@ -104,6 +104,24 @@ def test_regions_drawn_on_one_slide_map_another_as_well_as_their_patches_do(tmp_
         pixel_accuracy(fit(data).map(unseen).mask, truth) for data in (drawn, patches)
     )
     assert from_regions > max(from_folders - 0.02, 0.8)
+
+
+def test_the_default_maps_lung_as_its_pathologists_did(tmp_path):
+    """Release 0.3.0 has a mean IoU of 0.26 here, and a share error of 43 points."""
+    lung = masked_sets.lung()
+    mixed = [s for s in lung.train if {0, 1} <= set(np.unique(s.truth())) <= {0, 1, 3}]
+    lung = lung._replace(classes=lung.classes[:2], train=mixed[:12:2], test=mixed[1:12:2])
+    model = tissuefit.fit(weak_labels.write_outlines(lung, tmp_path), mpp=1)
+    scores = masked_sets.score([masked_sets.map_of(model, s.image, lung) for s in lung.test], lung)
+    assert scores.ious.mean() > 0.62
+    assert scores.unfamiliar < 0.03
+    assert scores.unlabelled_in_class < 0.35
+
+    model.map_all([section.image for section in lung.test], tmp_path / "maps", mpp=1)
+    rows = read_csv(tmp_path / "maps" / "areas.csv")
+    found = [float(row["share"]) for row in rows if row["class"] == "Tumor"]
+    true = [np.mean(truth[truth < 2] == 0) for truth in (section.truth() for section in lung.test)]
+    assert np.abs(np.subtract(found, true)).mean() < 0.1
 
 
 def test_the_main_job_from_the_command_line(tmp_path):

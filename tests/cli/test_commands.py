@@ -203,6 +203,7 @@ def test_the_demo_maps_its_image_and_its_next_steps_work(run, tmp_path):
     red, _, blue = np.moveaxis(skimage.data.immunohistochemistry().astype(int), -1, 0)
     brown = np.mean(red > blue + 10)
     assert summary["classes"]["epithelium"]["weighted_share"] == pytest.approx(brown, abs=0.08)
+    assert summary["unfamiliar_share"] < 0.03
     steps = [line.split(maxsplit=1)[1] for line in out.splitlines() if "demo.tfit" in line]
     assert [run(step.replace("\\", "/"))[0] for step in steps[:2]] == [0, 0]
     with studio(*shlex.split(out.splitlines()[-1])[2:], cwd=tmp_path) as (address, _):

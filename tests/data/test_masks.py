@@ -31,7 +31,7 @@ def write_set(folder, mask=MASK, legend=NUMBERED):
 
 
 def slides_of(data, **selection):
-    return read_labelled(data, Selection(mpp=0.5, **selection), patch_side=56).slides
+    return read_labelled(data, Selection.of(mpp=0.5, **selection), patch_side=56).slides
 
 
 def labels_of(data, classes=CLASSES, **selection):

@@ -7,6 +7,7 @@ import pytest
 import skimage.data
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import tissuefit
 from tests.helpers import python, save
@@ -40,6 +41,15 @@ def test_a_stored_file_predicts_what_it_did(name):
     np.testing.assert_allclose(
         model.predict(diagonal).probabilities, expected["probabilities"], atol=0.1
     )
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in STORED.glob("*.png")))
+def test_a_stored_file_maps_as_it_did(name, tmp_path):
+    """Each picture is a mask from release 0.3.0, or from the later one that wrote the file."""
+    model = tissuefit.load(STORED / f"{name}.tfit", device="torch-cpu")
+    image = save(tmp_path / "colon.png", skimage.data.immunohistochemistry()[100:340, 100:340])
+    mask = model.map(image, mpp=model.info()["mpp"]).mask
+    assert np.mean(mask == np.asarray(Image.open(STORED / f"{name}.png"))) > 0.98
 
 
 def test_the_file_holds_data_only_and_nothing_of_the_patients(tiny_resnet, train, tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import cv2
 import numpy as np
@@ -28,6 +29,26 @@ def collage(patches: Mapping[int, Sequence[Pixels]], rng: np.random.Generator) -
     for layer, label in enumerate(classes.tolist()):
         cv2.copyTo(_side_by_side(patches[label], rng), (top_layer == layer).view(np.uint8), pixels)
     return Crop(jitter_stain(pixels, rng), classes[top_layer])
+
+
+def repeated_patches(patches: Mapping[int, Sequence[Pixels]], rng: np.random.Generator) -> Crop:
+    """A crop in each quarter of which one patch is repeated.
+
+    A collage averages many patches, so its tiles are more alike than those of real tissue. These
+    tiles vary as much as the patches do, and so show what is still familiar.
+    """
+    side = CROP_SIDE // 2
+    crop = Crop(np.empty((CROP_SIDE, CROP_SIDE, 3), np.uint8), np.empty((CROP_SIDE,) * 2, np.uint8))
+    for top, left in product((0, side), repeat=2):
+        label = int(rng.choice(list(patches)))
+        patch = patches[label][int(rng.integers(len(patches[label])))]
+        repeated = np.pad(
+            turn_or_flip(patch, int(rng.integers(8))), [(0, side), (0, side), (0, 0)], "wrap"
+        )
+        quarter = np.s_[top : top + side, left : left + side]
+        crop.pixels[quarter] = jitter_stain(np.ascontiguousarray(repeated[:side, :side]), rng)
+        crop.labels[quarter] = label
+    return crop
 
 
 def with_glass(crop: Crop, rng: np.random.Generator) -> Crop:

@@ -12,7 +12,7 @@ from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Ints, Pixels, Size
 from tissuefit.data.annotated import AnnotatedSlide
 from tissuefit.data.augmenting import undersample
-from tissuefit.data.collages import collage, with_glass
+from tissuefit.data.collages import collage, repeated_patches, with_glass
 from tissuefit.data.crops import Crop, augmented_crop, draw_regions, plain_crop
 from tissuefit.data.example import SlidePatch
 from tissuefit.data.label_raster import UNLABELLED
@@ -32,6 +32,8 @@ _COLLAGES, _SHOWINGS = (120, 600), 25
 _MAX_PATCH_PIXELS = 40_000_000
 #: Patches are dealt into this many pools that no collage mixes, so that a pool can be held out.
 _POOLS = 4
+#: One in this many of the crops that are made from patches has repeated ones.
+_REPEATED_EVERY = 5
 _SHARE_WITH_GLASS = 0.1
 
 #: Makes one crop.
@@ -84,8 +86,9 @@ def build_training_set(
     if pools:
         pixels = sum(p[..., 0].size for pool in pools for its in pool.values() for p in its)
         count = round(effort * np.clip(_SHOWINGS * pixels / CROP_SIDE**2, *_COLLAGES))
-        for index in np.arange(count) % len(pools):
-            jobs.append((len(regions) + index, partial(collage, pools[index])))
+        for turn, index in zip(*np.divmod(np.arange(count), len(pools)), strict=True):
+            piece_together = collage if turn % _REPEATED_EVERY else repeated_patches
+            jobs.append((len(regions) + index, partial(piece_together, pools[index])))
     # Labels that include bare glass already say what it is.
     share_with_glass = 0 if spaces.includes_wide_space else _SHARE_WITH_GLASS
 

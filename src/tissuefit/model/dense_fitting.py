@@ -32,9 +32,8 @@ from tissuefit.training.decoder import DecoderTraining, Run, train_decoders
 _LEAST_STEPS = 200
 #: The crops whose tiles say what is familiar.
 _FAMILIAR_CROPS = 400
-#: A map marks a tile only this far beyond the limit that held-out tiles set. Where patches
-#: have no groups, those tiles understate how much ordinary tissue varies.
-_MARGIN, _MARGIN_WITHOUT_GROUPS = 1.05, 1.4
+#: A map marks a tile only this far beyond the limit that held-out tiles set.
+_FAMILIAR_MARGIN = 1.05
 
 
 class _Fitted(NamedTuple):
@@ -140,8 +139,7 @@ def _familiarity(data: DenseTrainingSet) -> Familiarity | None:
     groups = None if data.groups is None else data.groups[sources]
     classes = len(data.spaces.labelled)
     found = familiar.fit_to_tiles(np.vstack(list(tiles)), sources, groups, classes)
-    margin = _MARGIN_WITHOUT_GROUPS if groups is None else _MARGIN
-    return found and replace(found, scale=found.scale * np.float32(margin))
+    return found and replace(found, scale=found.scale * np.float32(_FAMILIAR_MARGIN))
 
 
 def _attached(classifier: Classifier, fitted: _Fitted) -> Classifier:
