@@ -1,4 +1,4 @@
-"""Pixel accuracy and area shares on mosaics of tiles that the model has not seen.
+"""The maps of patch classifiers: pixel accuracy and area shares on mosaics of unseen tiles.
 
 Models are fitted on the choosing half of a data set, and mosaics are laid from the other half.
 """
@@ -14,7 +14,7 @@ from benchmarks.measure import header, machine, row
 from benchmarks.mosaic import mosaic, pixel_accuracy, write_slide
 
 MODELS = {
-    "auto": {},
+    "dino_small": {"encoder": "dino_small"},
     "pdbl": {"method": "pdbl"},
     "pdbl --levels 224": {"method": "pdbl", "levels": [224]},
 }
@@ -62,10 +62,14 @@ def main(folder):
             row(f"{region} px", name, *percents)
 
     print("\nReported less true share, in points: the mean (and range) of five mosaics.")
-    report_shares("Kather 2016", {name: models[name] for name in ("auto", "pdbl")}, tiles, folder)
+    report_shares(
+        "Kather 2016", {name: models[name] for name in ("dino_small", "pdbl")}, tiles, folder
+    )
     train, test = halves("lc25000")
-    model = tissuefit.fit(write_rows(folder / "train.csv", train), mpp=KATHER_MPP)
-    report_shares("LC25000", {"auto": model}, tiles_by_class(test), folder)
+    model = tissuefit.fit(
+        write_rows(folder / "train.csv", train), mpp=KATHER_MPP, **MODELS["dino_small"]
+    )
+    report_shares("LC25000", {"dino_small": model}, tiles_by_class(test), folder)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 """``tissuefit map`` against its peers: whole process against whole process, on one mosaic.
 
-Usage: python -m benchmarks.peers WSINFER_VENV TIATOOLBOX_VENV [SIDE]
+Usage: python -m benchmarks.peers WSINFER_VENV [--tiatoolbox VENV] [--side PIXELS]
 
 Against WSInfer at stride 104, ResNet50's targets are 30 times with AMX, 22 with VNNI and 5 with
-neither, at 85% of the bare encoder's rate and in 1.5 GB. The default's is 6, and --fast's is 30.
+neither, at 85% of the bare encoder's rate and in 1.5 GB. The default's is 50.
 """
 
+import argparse
 import json
 import os
-import sys
 import tempfile
 import time
 import zipfile
@@ -25,7 +25,7 @@ from benchmarks.mosaic import mosaic, pixel_accuracy, texture, write_slide
 
 PATCH, MPP = 224, 0.5
 DBL = {"method": "pdbl", "encoder": "resnet50", "levels": [PATCH]}
-MODELS = {"ResNet50": DBL, "auto": {}, "fast": {"fast": True}}
+MODELS = {"ResNet50": DBL, "auto": {}}
 #: TIAToolbox would take an hour on the whole slide, so it is given a corner of this side.
 CORNER = 3000
 
@@ -111,7 +111,7 @@ def bare_rate(file):
     queue = openvino.AsyncInferQueue(tissuefit.load(file)._classifier.runner().compiled, 4)
     patch = np.random.default_rng(0).integers(256, size=(1, PATCH, PATCH, 3), dtype=np.uint8)
     start = time.perf_counter()
-    for _ in range(count := 2000):
+    for _ in range(count := 1000):
         queue.start_async({0: patch})
     queue.wait_all()
     return count / (time.perf_counter() - start)
@@ -130,7 +130,7 @@ def tiatoolbox_seconds(folder, programs, picture):
     return np.polyval(np.polyfit(counts[:2], seconds, 1), counts[2])
 
 
-def main(folder, wsinfer, tiatoolbox, side=20_000):
+def main(folder, wsinfer, tiatoolbox, side):
     print(machine())
     train, test = map(stained, halves("kather2016"))
     patches = write_patches(folder / "patches", train, 100)
@@ -155,8 +155,9 @@ def main(folder, wsinfer, tiatoolbox, side=20_000):
     row(
         "ResNet50's bare encoder", "", f"{bare:.0f} a second; map has {rates[0] / bare:.0%}", "", ""
     )
-    seconds["TIAToolbox, estimated"] = tiatoolbox_seconds(folder, tiatoolbox, picture)
-    row("TIAToolbox, estimated", "", f"{seconds['TIAToolbox, estimated']:.0f}", "", "")
+    if tiatoolbox:
+        seconds["TIAToolbox, estimated"] = tiatoolbox_seconds(folder, tiatoolbox, picture)
+        row("TIAToolbox, estimated", "", f"{seconds['TIAToolbox, estimated']:.0f}", "", "")
     report("WSInfer, no overlap", *run_wsinfer(folder, wsinfer, PATCH, side))
     report("WSInfer, stride 104", *run_wsinfer(folder, wsinfer, 104, side))
     header("Way", "Seconds", "Times faster than WSInfer at stride 104")
@@ -164,9 +165,14 @@ def main(folder, wsinfer, tiatoolbox, side=20_000):
         row(name, f"{taken:.1f}", f"{seconds['WSInfer, stride 104'] / taken:.1f}")
 
 
+def programs_of(venv):
+    return Path(venv).absolute() / "bin"
+
+
 if __name__ == "__main__":
-    if len(sys.argv) < 3:
-        sys.exit(__doc__)
-    programs = [Path(venv).absolute() / "bin" for venv in sys.argv[1:3]]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wsinfer", type=programs_of)
+    parser.add_argument("--tiatoolbox", type=programs_of)
+    parser.add_argument("--side", type=int, default=20_000)
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), *programs, *map(int, sys.argv[3:]))
+        main(Path(scratch), **vars(parser.parse_args()))

@@ -33,7 +33,7 @@ if __name__ == "__main__":
     axes.set(
         xscale="log", xlabel="Times faster than WSInfer at stride 104", ylabel="Pixel accuracy, %"
     )
-    axes.set_xticks([1, 2, 5, 10, 20, 50])
+    axes.set_xticks([1, 2, 5, 10, 20, 50, 100])
     axes.xaxis.set(
         major_formatter=FuncFormatter(lambda x, _: f"{x:g}"), minor_locator=NullLocator()
     )

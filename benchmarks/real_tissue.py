@@ -1,7 +1,8 @@
 """Maps of real tissue against pathologists' masks, from each kind of label, beside a forest.
 
-Usage: python -m benchmarks.real_tissue [--within-train]
+Usage: python -m benchmarks.real_tissue [lung] [glands] [patients] [--within-train]
 
+It runs the parts that are named, or else all. "patients" is the glands with patients held out.
 With --within-train no test image is read: half of the training patients stand in for them. Choose
 settings that way only.
 
@@ -23,7 +24,7 @@ import tissuefit
 from benchmarks import weak_labels
 from benchmarks.forest import forest_maps
 from benchmarks.masked_sets import UNFAMILIAR, glands, lung, map_of, score
-from benchmarks.measure import header, machine, row, timed
+from benchmarks.measure import header, machine, row
 
 LABELS = {
     "Masks": weak_labels.write_masks,
@@ -38,14 +39,14 @@ SHIFTS = 24, 56, 83
 
 def fit(data, write, **settings):
     with tempfile.TemporaryDirectory() as scratch:
-        return timed(tissuefit.fit, write(data, Path(scratch)), mpp=data.mpp, **settings)
+        return tissuefit.fit(write(data, Path(scratch)), mpp=data.mpp, **settings)
 
 
 def maps_of(model, data):
     return [map_of(model, section.image, data) for section in data.test]
 
 
-def report(name, scores, expected=None, seconds=None):
+def report(name, scores, expected=None):
     row(
         name,
         f"{scores.ious.mean():.3f}",
@@ -56,13 +57,12 @@ def report(name, scores, expected=None, seconds=None):
         f"{100 * expected:.1f}" if expected else "",
         f"{100 * scores.unfamiliar:.1f}",
         f"{100 * scores.unlabelled_in_class:.0f}",
-        f"{seconds:.0f}" if seconds else "",
     )
 
 
 def fit_and_report(name, data, write, **settings):
-    model, seconds = fit(data, write, **settings)
-    report(name, score(maps_of(model, data), data), model.expected.map.pixel_accuracy, seconds)
+    model = fit(data, write, **settings)
+    report(name, score(maps_of(model, data), data), model.expected.map.pixel_accuracy)
     return model
 
 
@@ -75,7 +75,7 @@ def with_patients_held_out(data):
             train=[section for section in data.train if section.patient not in held_out],
             test=[section for section in data.test if section.patient in held_out],
         )
-        model = fit(part, weak_labels.write_masks)[0]
+        model = fit(part, weak_labels.write_masks)
         maps |= dict(zip(part.test, maps_of(model, part), strict=True))
     return score([maps[section] for section in data.test], data)
 
@@ -99,25 +99,36 @@ def report_shifts(model, data, folder):
     )
 
 
-def main(folder):
+def print_header(data):
+    header(
+        *(data.name, "Mean IoU", f"Dice of {', '.join(data.classes)}", "Share error"),
+        *("Mean share", "Pixel accuracy", "Expected", "Unfamiliar", "Air in a class"),
+    )
+
+
+def report_each_kind_of_label(data, folder):
+    print_header(data)
+    models = {name: fit_and_report(name, data, write) for name, write in LABELS.items()}
+    fit_and_report("Masks, --fast", data, weak_labels.write_masks, fast=True)
+    if data.glass_class is None:
+        fit_and_report("Outlines, small spaces filled", data, weak_labels.write_filled_outlines)
+    report("Random forest, masks", score(list(forest_maps(data)), data))
+    report_shifts(models["Masks"], data, folder)
+
+
+def main(folder, *arguments):
     print(machine())
-    for data in (lung(), glands()):
-        data = data.within_train(0) if "--within-train" in sys.argv else data
-        header(
-            *(data.name, "Mean IoU", f"Dice of {', '.join(data.classes)}", "Share error"),
-            *("Mean share", "Pixel accuracy", "Expected", "Unfamiliar", "Air in a class", "Fit, s"),
-        )
-        report("Random forest, masks", score(list(forest_maps(data)), data))
-        models = {name: fit_and_report(name, data, write) for name, write in LABELS.items()}
-        fit_and_report("Masks, --fast", data, weak_labels.write_masks, fast=True)
-        if data.glass_class is None:
-            fit_and_report("Outlines, small spaces filled", data, weak_labels.write_filled_outlines)
-        else:
+    sets = {"lung": lung(), "glands": glands(), "patients": glands()}
+    for part in [name for name in arguments if name in sets] or sets:
+        data = sets[part].within_train(0) if "--within-train" in arguments else sets[part]
+        if part == "patients":
+            print_header(data)
             report("Masks, patients held out", with_patients_held_out(data))
-        report_shifts(models["Masks"], data, folder)
+        else:
+            report_each_kind_of_label(data, folder)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), *sys.argv[1:])

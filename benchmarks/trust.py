@@ -23,6 +23,7 @@ from benchmarks.datasets import DATA, breakhis_rows, draw, halves, read_rows, wr
 from benchmarks.measure import header, machine, row
 from tissuefit.evaluation.metrics import score
 from tissuefit.features.compiled import Compiled
+from tissuefit.model.plan import Plan
 
 SIDE, TUMOUR, OTHER_LAB = 150, "01_TUMOR", "Colon of another lab"
 #: The held-out slide against which a class that was left out is scored. It has all seven.
@@ -54,7 +55,9 @@ def fit(rows, *, groups):
                 {"path": shutil.copy(r["path"], f"{scratch}/{n}.png"), "label": r["label"]}
                 for n, r in enumerate(rows)
             ]
-        return tissuefit.fit(write_rows(Path(scratch, "train.csv"), rows))
+        # These figures are of the patch classifier, which is the same without the dense head.
+        with mock.patch.object(Plan, "dense_encoder", return_value=None):
+            return tissuefit.fit(write_rows(Path(scratch, "train.csv"), rows))
 
 
 def pixels(rows):

@@ -15,7 +15,9 @@ def _private_cache(tmp_path_factory, worker_id):
     """The processes of one run share it, so that each encoder is compiled once."""
     own = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TISSUEFIT_CACHE", str((own if worker_id == "master" else own.parent) / "cache"))
+        patch.setenv(
+            "TISSUEFIT_CACHE", str((own if worker_id == "master" else own.parent) / "cache")
+        )
         yield
 
 

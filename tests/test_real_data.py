@@ -110,7 +110,7 @@ def test_the_default_maps_lung_as_its_pathologists_did(tmp_path):
     """Release 0.3.0 has a mean IoU of 0.26 here, and a share error of 43 points."""
     lung = masked_sets.lung()
     mixed = [s for s in lung.train if {0, 1} <= set(np.unique(s.truth())) <= {0, 1, 3}]
-    lung = lung._replace(classes=lung.classes[:2], train=mixed[:12:2], test=mixed[1:12:2])
+    lung = lung._replace(classes=lung.classes[:2], train=mixed[::2], test=mixed[1::2])
     model = tissuefit.fit(weak_labels.write_outlines(lung, tmp_path), mpp=1)
     scores = masked_sets.score([masked_sets.map_of(model, s.image, lung) for s in lung.test], lung)
     assert scores.ious.mean() > 0.62

@@ -32,8 +32,9 @@ from tissuefit.training.decoder import DecoderTraining, Run, train_decoders
 _LEAST_STEPS = 200
 #: The crops whose tiles say what is familiar.
 _FAMILIAR_CROPS = 400
-#: A map marks a tile only this far beyond the limit that held-out tiles set.
-_FAMILIAR_MARGIN = 1.05
+#: A map marks a tile only this far beyond the limit that held-out tiles set. A few annotated
+#: patients show little of how patients vary, so with these numbers of them the margin is wider.
+_FAMILIAR_MARGINS, _PATIENTS = (1.3, 1.2, 1.05), (4, 6, 15)
 
 
 class _Fitted(NamedTuple):
@@ -139,7 +140,9 @@ def _familiarity(data: DenseTrainingSet) -> Familiarity | None:
     groups = None if data.groups is None else data.groups[sources]
     classes = len(data.spaces.labelled)
     found = familiar.fit_to_tiles(np.vstack(list(tiles)), sources, groups, classes)
-    return found and replace(found, scale=found.scale * np.float32(_FAMILIAR_MARGIN))
+    patients = len({slide.group.casefold() for slide in data.slides}) or _PATIENTS[-1]
+    margin = np.interp(patients, _PATIENTS, _FAMILIAR_MARGINS)
+    return found and replace(found, scale=found.scale * np.float32(margin))
 
 
 def _attached(classifier: Classifier, fitted: _Fitted) -> Classifier:
