@@ -57,7 +57,7 @@ def lung():
     def sections(part):
         folder = DATA / "wsss4luad" / part
         images = sorted(folder.glob("images/*"))
-        return [Section(i, folder / "masks" / f"{i.stem}.png", i.stem) for i in images]
+        return [Section(i, folder / "masks" / f"{i.stem}.png", part + i.stem) for i in images]
 
     classes = "Tumor", "Stroma", "Normal"
     return MaskedSet("Lung", 1.0, classes, None, sections("train"), sections("test"))

@@ -125,7 +125,7 @@ def shares(images: Sequence[Mapping[str, Any]], colours: Mapping[str, str]) -> F
         )
         for name, colour in colours.items()
     ]
-    axes.set(xlabel="True share of the labelled pixels", ylabel="Share in the map", aspect="equal")
+    axes.set(xlabel="True share of the labelled pixels", ylabel="Share in the map")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1, 0))
     figure.legend(points[:18], list(colours)[:18], loc="outside right upper")
