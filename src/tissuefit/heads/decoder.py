@@ -94,9 +94,15 @@ class Decoder(nn.Module):
         narrow = self.narrow(tokens)
         image = (pixels.permute(0, 3, 1, 2).float() - _PIXEL_MEAN) / _PIXEL_SPREAD
         edges = F.relu(self.edges(_only(present, image)))
-        joined = torch.cat([enlarge(narrow, present), edges], 1)
-        features = F.relu(self.refine(_only(present, joined)))
-        return Paths(self.classify(features), enlarge(projected[:, _WIDTH:], present), features)
+        features = F.relu(self._refined(enlarge(narrow, present), edges, present))
+        linear = enlarge(projected[:, _WIDTH:].float(), present)
+        return Paths(self.classify(features).float(), linear, features)
+
+    def _refined(self, context: Tensor, edges: Tensor, present: Tensor | None) -> Tensor:
+        """``refine`` of both images' channels. Joining them first would double its cost."""
+        of_context, of_edges = self.refine.weight.split([_FINE_WIDTH, _PIXEL_WIDTH], 1)
+        refined = F.conv2d(_only(present, context), of_context, self.refine.bias, padding=1)
+        return refined + F.conv2d(_only(present, edges), of_edges, padding=1)
 
 
 class Probabilities(nn.Module):

@@ -67,8 +67,9 @@ def with_dense_head(
     if split:
         runs += [Run(its, steps // FOLDS) for its in split.training_rows(data)]
     has_weak_labels = data.spaces.are_sparse or not data.regions
-    device = training_device(encoder.device)[0]
-    training = DecoderTraining(data.crops, len(classes), has_weak_labels, plan.seed, device)
+    training = DecoderTraining(
+        data.crops, len(classes), has_weak_labels, plan.seed, *training_device(encoder.device)
+    )
     decoder, *of_folds = train_decoders(training, runs)
     expected, suspects = MapExpectation(), list[Suspect]()
     if split:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 #: Part of the decoder's cache key. Raise it when a change to this package alters its graph.
-_GRAPH_VERSION = 2
+_GRAPH_VERSION = 3
 #: The microns per pixel at which the encoder sees tissue, unless the model's own are coarser.
 _MPP = 1.0
 

@@ -52,16 +52,5 @@ class Batches:
         for rows in order[: count * _BATCH].reshape(count, _BATCH).tolist():
             for tokens, row in zip(plain, rows, strict=True):
                 tokens.copy_(self._tokens[row]).sub_(self.mean).div_(self.spread)
-            torch.add(plain, self._style_shifts(plain), out=augmented)
-            augmented.mul_(masks[rng.integers(_MASKS - _BATCH) :][:_BATCH])
+            torch.mul(plain, masks[rng.integers(_MASKS - _BATCH) :][:_BATCH], out=augmented)
             yield Batch(plain, augmented, self._pixels[rows], self._labels[rows])
-
-    def _style_shifts(self, tokens: Tensor) -> Tensor:
-        """What moves each crop's mean token part of the way to another crop's.
-
-        The mean carries the slide's stain and texture. Without this, a decoder learns that a slide
-        which looks a certain way is all of one class.
-        """
-        means = tokens.mean((1, 2), keepdim=True)
-        parts = torch.from_numpy(self._rng.random((_BATCH, 1, 1, 1), np.float32))
-        return parts.to(self._device) * (means.roll(1, 0) - means)

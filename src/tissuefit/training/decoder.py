@@ -39,6 +39,7 @@ class DecoderTraining(NamedTuple):
     """Attributes:
     has_weak_labels: Whether the labels are strokes or patches, which show no real border. The
         convolutions overfit those, so they and the linear path each learn alone, and are averaged.
+    is_mixed_precision: Whether the device computes in bfloat16.
     """
 
     crops: EncodedCrops
@@ -46,6 +47,7 @@ class DecoderTraining(NamedTuple):
     has_weak_labels: bool
     seed: int
     device: torch.device
+    is_mixed_precision: bool
 
 
 def train_decoders(training: DecoderTraining, runs: Sequence[Run]) -> list[Decoder]:
@@ -82,7 +84,7 @@ def train_decoders(training: DecoderTraining, runs: Sequence[Run]) -> list[Decod
 def _train(
     decoder: Decoder, training: DecoderTraining, run: Run, after_step: Callable[[], None]
 ) -> Decoder:
-    crops, classes, has_weak_labels, seed, device = training
+    crops, classes, has_weak_labels, seed, device, is_mixed_precision = training
     batches = Batches(crops, run.rows, seed, device)
     weights = class_weights(crops.labels, run.rows, classes).to(device)
     teacher = copy.deepcopy(decoder.to(device)).requires_grad_(False)
@@ -92,7 +94,9 @@ def _train(
         rate = _LEARNING_RATE * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
         optimiser.param_groups[0]["lr"] = rate
         optimiser.zero_grad()
-        _loss(decoder, teacher, batch, weights, done, has_weak_labels).backward()
+        with torch.autocast(device.type, torch.bfloat16, enabled=is_mixed_precision):
+            loss = _loss(decoder, teacher, batch, weights, done, has_weak_labels)
+        loss.backward()
         optimiser.step()
         for averaged, current in zip(teacher.parameters(), decoder.parameters(), strict=True):
             averaged.lerp_(current.detach(), max(_TEACHER_RATE, 1 / (step + 1)))
