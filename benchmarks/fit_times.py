@@ -58,6 +58,7 @@ def main(folder, old_source=None):
     data, (train, test) = glands(), datasets.halves("kather2016")
     train = datasets.write_rows(folder / "train.csv", datasets.draw(train, 30, 0)[0])
     test = datasets.write_rows(folder / "test.csv", datasets.draw(test, 30, 0)[0])
+    run(*TISSUEFIT, "fit", train, "--mpp", datasets.KATHER_MPP, "-o", model)  # Warms the cache.
     fit("240 patches", train, datasets.KATHER_MPP, test)
     if old_source:
         old = os.environ | {"PYTHONPATH": old_source}

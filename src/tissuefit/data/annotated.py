@@ -13,6 +13,7 @@ import shapely
 from tissuefit.common.colours import Colour
 from tissuefit.common.inputs import existing, some
 from tissuefit.common.progress import progress
+from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Size
 from tissuefit.data.classes import Renaming, check_count
 from tissuefit.data.example import Example, Scan, SlidePatch
@@ -21,7 +22,7 @@ from tissuefit.data.masks import MaskReader
 from tissuefit.data.slide_list import Listed
 from tissuefit.data.table import column_name
 from tissuefit.slides.annotations.files import read_annotations, untrained
-from tissuefit.slides.annotations.layers import settle
+from tissuefit.slides.annotations.layers import Layers, settle
 from tissuefit.slides.annotations.shapes import Area, Shape, is_ignored
 from tissuefit.slides.readers import open_slide, stem_of
 from tissuefit.slides.scale import StatedScale
@@ -58,6 +59,16 @@ class AnnotatedSlide(NamedTuple):
         return Example(box, label, self.group, self.columns, not self.has_patient)
 
 
+class _Drawing(NamedTuple):
+    """A slide's shapes in its own pixels, of which ``steps`` span one of the model's."""
+
+    listed: Listed
+    scan: Scan
+    size: Size
+    steps: tuple[float, float]
+    shapes: list[Shape]
+
+
 def read_slides(
     slides: Sequence[Listed], stated: StatedScale, model_mpp: float | None, rename: Renaming
 ) -> list[AnnotatedSlide]:
@@ -66,9 +77,13 @@ def read_slides(
     masks = MaskReader([existing(file) for file in files if is_mask(file)], rename)
     unused: dict[str, Counter[str]] = defaultdict(Counter)
     annotated = []
+    drawings = (_read(slide, stated, model_mpp, rename, masks, unused) for slide in slides)
     with progress("Reading annotations", len(slides)) as advance:
-        for slide, group in zip(slides, _groups(slides), strict=True):
-            annotated.append(_read(slide, group, stated, model_mpp, rename, masks, unused))
+        for group, (drawing, layers) in zip(
+            _groups(slides), prefetch(_with_layers, drawings), strict=True
+        ):
+            _warn_of_conflicts(layers, drawing.listed.path)
+            annotated.append(_annotated(drawing, layers.classes, group))
             advance(1)
     masks.check_any_labelled()
     for kind, counts in unused.items():
@@ -79,13 +94,12 @@ def read_slides(
 
 def _read(
     listed: Listed,
-    group: str,
     stated: StatedScale,
     model_mpp: float | None,
     rename: Renaming,
     masks: MaskReader,
     unused: dict[str, Counter[str]],
-) -> AnnotatedSlide:
+) -> _Drawing:
     files, shapes = listed.annotations or (), []
     with open_slide(listed.path) as slide:
         view = View(slide, stated.of(slide.path, slide.mpp), model_mpp)
@@ -101,14 +115,22 @@ def _read(
                 unused[kind][file.name] += count
             shapes += [_renamed(shape, rename, file) for shape in placed if not shape.area.is_empty]
         scan = Scan(slide.path, view.mpp, model_mpp, slide.fingerprint())
+    return _Drawing(listed, scan, view.size, view.steps, shapes)
+
+
+def _with_layers(drawing: _Drawing) -> tuple[_Drawing, Layers]:
+    files = drawing.listed.annotations or ()
     if len(files) == 1 and is_mask(files[0]):  # The classes of one mask cannot overlap.
-        areas = {str(shape.label): shape.area for shape in shapes}
-    else:
-        areas = _without_overlaps(shapes, listed.path)
+        return drawing, Layers({str(shape.label): shape.area for shape in drawing.shapes}, {})
+    return drawing, settle(drawing.shapes)
+
+
+def _annotated(drawing: _Drawing, areas: dict[str, Area], group: str) -> AnnotatedSlide:
+    listed, scan, size, steps, shapes = drawing
     return AnnotatedSlide(
         scan,
-        view.size,
-        {name: shapely.transform(area, lambda xy: xy / view.steps) for name, area in areas.items()},
+        size,
+        {name: shapely.transform(area, lambda xy: xy / steps) for name, area in areas.items()},
         {s.label: s.colour for s in reversed(shapes) if s.colour and s.label and s.label in areas},
         group,
         bool(listed.patient),
@@ -116,8 +138,7 @@ def _read(
     )
 
 
-def _without_overlaps(shapes: Sequence[Shape], slide: Path) -> dict[str, Area]:
-    layers = settle(shapes)
+def _warn_of_conflicts(layers: Layers, slide: Path) -> None:
     for pair, lost in layers.conflicts.items():
         if lost > _SLIVER * min(layers.classes[name].area for name in pair):
             warnings.warn(
@@ -125,7 +146,6 @@ def _without_overlaps(shapes: Sequence[Shape], slide: Path) -> dict[str, Area]:
                 "with neither inside the other, and were left out.",
                 stacklevel=2,
             )
-    return layers.classes
 
 
 def _renamed(shape: Shape, rename: Renaming, file: Path) -> Shape:

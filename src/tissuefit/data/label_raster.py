@@ -19,7 +19,7 @@ class LabelRaster:
         self._outlines = []
         for name, area in areas.items():
             edges = edges_of(area)
-            tops, bottoms = edges[..., 1].min(1), edges[..., 1].max(1)
+            tops, bottoms = np.minimum(*edges[..., 1].T), np.maximum(*edges[..., 1].T)
             self._outlines.append((classes.index(name), edges, tops, bottoms))
 
     def draw(self, box: Box, size: Size) -> Pixels:

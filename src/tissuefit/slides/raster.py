@@ -33,11 +33,11 @@ def fill(edges: Floats, shape: tuple[int, ...]) -> tuple[Window, Bools]:
         return (slice(0, 0), slice(0, 0)), np.zeros((0, 0), bool)
     edges = edges - 0.5
     cells = np.ceil(edges).astype(int).clip(0, shape[1::-1])
-    (left, top), (right, bottom) = cells.min((0, 1)), cells.max((0, 1))
+    (left, right), (top, bottom) = ((axis.min(), axis.max()) for axis in cells.T)
     # Each edge flips every pixel to its right, on each row whose centre it crosses.
     counts = np.abs(cells[:, 1, 1] - cells[:, 0, 1])
     owners = np.repeat(np.arange(len(counts)), counts)
-    rows = cells[:, :, 1].min(1)[owners] + np.arange(len(owners))
+    rows = np.minimum(*cells[:, :, 1].T)[owners] + np.arange(len(owners))
     rows -= (counts.cumsum() - counts)[owners]
     (x, y), (dx, dy) = edges[owners, 0].T, (edges[:, 1] - edges[:, 0])[owners].T
     columns = np.ceil(x + (rows - y) * dx / dy).astype(int).clip(left, right)

@@ -41,16 +41,18 @@ class Batches:
         spread, self.mean = torch.std_mean(sample.flatten(0, 2).float(), 0)
         self.spread = spread.clamp(min=1e-3)
 
-    def take(self, count: int) -> Iterator[Batch]:
+    def take(self, count: int, precision: torch.dtype) -> Iterator[Batch]:
+        """The augmented tokens have this precision."""
         rng, shape = self._rng, self._tokens.shape[1:]
         kept = rng.random((_MASKS, *shape), np.float32) > _TOKEN_DROPOUT
         masks = torch.from_numpy(kept).to(self._device) / (1 - _TOKEN_DROPOUT)
         epochs = count * _BATCH // len(self._rows) + 1
         order = np.concatenate([rng.permutation(self._rows) for _ in range(epochs)])
         # Fresh memory for each batch would cost more than the arithmetic on it.
-        plain, augmented = torch.empty((2, _BATCH, *shape), device=self._device)
+        plain = torch.empty((_BATCH, *shape), device=self._device)
+        augmented, masks = torch.empty_like(plain, dtype=precision), masks.to(precision)
         for rows in order[: count * _BATCH].reshape(count, _BATCH).tolist():
             for tokens, row in zip(plain, rows, strict=True):
                 tokens.copy_(self._tokens[row]).sub_(self.mean).div_(self.spread)
-            torch.mul(plain, masks[rng.integers(_MASKS - _BATCH) :][:_BATCH], out=augmented)
+            augmented.copy_(plain).mul_(masks[rng.integers(_MASKS - _BATCH) :][:_BATCH])
             yield Batch(plain, augmented, self._pixels[rows], self._labels[rows])

@@ -89,7 +89,8 @@ def _train(
     weights = class_weights(crops.labels, run.rows, classes).to(device)
     teacher = copy.deepcopy(decoder.to(device)).requires_grad_(False)
     optimiser = torch.optim.AdamW(decoder.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-    for step, batch in enumerate(batches.take(run.steps)):
+    precision = torch.bfloat16 if is_mixed_precision else torch.float32
+    for step, batch in enumerate(batches.take(run.steps, precision)):
         done = (step + 0.5) / run.steps
         rate = _LEARNING_RATE * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
         optimiser.param_groups[0]["lr"] = rate
@@ -98,8 +99,9 @@ def _train(
             loss = _loss(decoder, teacher, batch, weights, done, has_weak_labels)
         loss.backward()
         optimiser.step()
-        for averaged, current in zip(teacher.parameters(), decoder.parameters(), strict=True):
-            averaged.lerp_(current.detach(), max(_TEACHER_RATE, 1 / (step + 1)))
+        if has_weak_labels:
+            for averaged, current in zip(teacher.parameters(), decoder.parameters(), strict=True):
+                averaged.lerp_(current.detach(), max(_TEACHER_RATE, 1 / (step + 1)))
         after_step()
     decoder.eval().requires_grad_(False)
     if has_weak_labels:

@@ -12,6 +12,8 @@ from tissuefit.slides.annotations.shapes import OUTLINE, Area, Shape, areas_of, 
 
 #: A shape drawn by hand inside another often strays over its edge.
 _NESTED = 0.9
+#: In pixels. Outlines that were meant to meet overlap by less, which is slow to cut and harmless.
+_SLIVER_WIDTH = 0.5
 
 
 class Layers(NamedTuple):
@@ -69,9 +71,9 @@ def _overlaps(areas: Any, kinds: Any) -> tuple[Ints, Ints, Floats]:
     first, second = first[meet], second[meet]
     shared = shapely.area(areas[second])
     crossing = ~shapely.covers(areas[first], areas[second])
-    shared[crossing] = shapely.area(
-        shapely.intersection(areas[first[crossing]], areas[second[crossing]])
-    )
+    overlaps = shapely.intersection(areas[first[crossing]], areas[second[crossing]])
+    is_sliver = shapely.area(overlaps) < _SLIVER_WIDTH * shapely.length(overlaps) / 2
+    shared[crossing] = np.where(is_sliver, 0, shapely.area(overlaps))
     first, second, shared = (part[shared > 0] for part in (first, second, shared))
     return np.append(first, second), np.append(second, first), np.tile(shared, 2)
 
