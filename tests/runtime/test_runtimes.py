@@ -7,7 +7,7 @@ from tests.helpers import OwnNet, python, tissue
 from tissuefit.features.extractor import Extractor
 from tissuefit.features.phantoms import phantoms
 from tissuefit.runtime import on_torch, program
-from tissuefit.runtime.on_torch import is_available
+from tissuefit.runtime.gpus import is_available
 
 DEVICES = [
     "cpu",

@@ -44,6 +44,9 @@ class Compiled(ABC):
     def build(self, rounding: bool = False) -> nn.Module:
         """The PyTorch graph, with its values rounded to 8 bits if ``rounding``."""
 
+    def run_on(self, device: str) -> None:
+        self.device = device
+
     def features(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
         """The feature vector (D,) of each patch."""
         return (encoded.features for encoded in self.runner.run(patches))

@@ -74,6 +74,12 @@ class Ensemble(Compiled):
             "bundled": all(its["bundled"] for its in each),
         }
 
+    def run_on(self, device: str) -> None:
+        """A member runs alone when ``update`` fine-tunes it."""
+        self.device = device
+        for member in self.members:
+            member.run_on(device)
+
     def build(self, rounding: bool = False) -> nn.Module:
         from tissuefit.features.joined import JoinedGraph
 

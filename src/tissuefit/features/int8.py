@@ -69,15 +69,18 @@ def calibrate(graph: PyramidGraph, patches: Pixels) -> dict[str, Floats]:
 
 def apply(graph: PyramidGraph, calibration: dict[str, Floats], *, rounding: bool) -> None:
     """Change a graph, in place, into its int8 form."""
-    for network in set(graph.networks):
+    # The limits are the graph's own modules, and the hooks are their methods. So a copy of the
+    # graph has its own, and they move with it to another device.
+    graph.limits = own = nn.ModuleList()
+    for network in dict.fromkeys(graph.networks):
         for name, module in list(network.named_modules()):
             smooth = calibration.get(f"{name}:smooth")
             if (limits := calibration.get(f"{name}:input")) is not None:
-                module.input_limit = before = _Limit(limits, smooth, rounding)
-                module.register_forward_pre_hook(lambda _, inputs, limit=before: limit(inputs[0]))
+                own.append(limit := _Limit(limits, smooth, rounding))
+                module.register_forward_pre_hook(limit.limit_input)
             if (limits := calibration.get(f"{name}:output")) is not None:
-                after = _Limit(limits, None, rounding)
-                module.register_forward_hook(lambda _, __, output, limit=after: limit(output))
+                own.append(limit := _Limit(limits, None, rounding))
+                module.register_forward_hook(limit.limit_output)
             if isinstance(module, nn.Conv2d | nn.Linear):
                 weight = module.weight if smooth is None else module.weight * torch.tensor(smooth)
                 if rounding:
@@ -87,6 +90,8 @@ def apply(graph: PyramidGraph, calibration: dict[str, Floats], *, rounding: bool
 
 
 class _Limit(nn.Module):
+    low: Tensor
+    high: Tensor
     factor: Tensor | None
 
     def __init__(self, limits: Floats, smooth: Floats | None, rounding: bool) -> None:
@@ -94,9 +99,15 @@ class _Limit(nn.Module):
         self.rounding = rounding
         self.zero = 128 if limits[1] else 0
         self.step = float(limits[0]) / (255 - self.zero)
-        self.low = torch.tensor(-self.zero * self.step)
-        self.high = torch.tensor((255 - self.zero) * self.step)
+        self.register_buffer("low", torch.tensor(-self.zero * self.step))
+        self.register_buffer("high", torch.tensor((255 - self.zero) * self.step))
         self.register_buffer("factor", None if smooth is None else 1 / torch.tensor(smooth))
+
+    def limit_input(self, module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        return self.forward(inputs[0])
+
+    def limit_output(self, module: nn.Module, inputs: object, output: Tensor) -> Tensor:
+        return self.forward(output)
 
     def forward(self, values: Tensor) -> Tensor:
         if self.factor is not None:

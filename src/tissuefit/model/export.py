@@ -23,10 +23,17 @@ _IN_CHECKOUT = "In the tissuefit checkout:"
 class _Trust(nn.Module):
     """``familiarity.trust`` of features (N, D), as a column."""
 
+    mean: Tensor
+    scale: Tensor
+    axes: Tensor
+    start: Tensor
+    least: Tensor
+
     def __init__(self, known: Familiarity) -> None:
         super().__init__()
-        self.mean, self.scale, self.axes = map(torch.tensor, (known.mean, known.scale, known.axes))
-        self.start, self.least = torch.tensor(DOUBT_FROM), torch.tensor(LEAST_TRUST)
+        # Only buffers move with the module when WSInfer sends it to a GPU.
+        for name, values in (vars(known) | {"start": DOUBT_FROM, "least": LEAST_TRUST}).items():
+            self.register_buffer(name, torch.tensor(values))
 
     def forward(self, features: Tensor) -> Tensor:
         scaled = (features - self.mean) / self.scale

@@ -20,10 +20,22 @@ def check_device(device: str) -> None:
 
 
 def start(program: Program, device: str) -> Runner:
+    """If a runtime cannot give the right features, the next one is tried, with a warning."""
     check_device(device)
     hold_libraries()
-    if device == "auto":
-        device = best_device()
+    device = choose_device(device)
+    if "cpu" not in device:
+        from tissuefit.runtime import on_torch
+
+        hold_libraries()
+        try:
+            return on_torch.start(program, device)
+        except on_torch.WrongResultError as error:
+            warnings.warn(
+                f"The {device} device cannot run this encoder ({reason(error)}), so the CPU will.",
+                stacklevel=2,
+            )
+            device = "cpu"
     if device.startswith("cpu"):
         from tissuefit.runtime import on_openvino
 
@@ -34,17 +46,16 @@ def start(program: Program, device: str) -> Runner:
                 f"OpenVINO cannot run this encoder ({reason(error)}), so PyTorch will, slowly.",
                 stacklevel=2,
             )
-            device = "torch-cpu"
     from tissuefit.runtime import on_torch
 
     hold_libraries()
-    return on_torch.start(program, device.removeprefix("torch-"))
+    return on_torch.start(program, "cpu")
 
 
 def start_network(network: Network, device: str) -> CompiledNetwork:
-    if device == "auto":
-        device = best_device()
-    if device.startswith("cpu"):
+    """The network is small, so beside MPS it runs on the CPU, whose results need no check."""
+    device = choose_device(device)
+    if device.startswith(("cpu", "mps")):
         from tissuefit.runtime import on_openvino
 
         return on_openvino.start_network(network)
@@ -53,10 +64,19 @@ def start_network(network: Network, device: str) -> CompiledNetwork:
     return on_torch.start_network(network, device.removeprefix("torch-"))
 
 
-def best_device() -> str:
-    apple_silicon = sys.platform == "darwin" and platform.machine() == "arm64"
-    if not (apple_silicon or shutil.which("nvidia-smi") or "torch" in sys.modules):
+def choose_device(device: str) -> str:
+    """Settle ``auto``, and put the CPU in the place of GPUs on which PyTorch cannot compute."""
+    may_have_gpu = (
+        (sys.platform == "darwin" and platform.machine() == "arm64")
+        or shutil.which("nvidia-smi")
+        or "torch" in sys.modules
+    )
+    if device == "auto" and not may_have_gpu:
         return "cpu"
-    from tissuefit.runtime.on_torch import is_available
+    if "cpu" in device:
+        return device
+    from tissuefit.runtime.gpus import is_available, working_gpus
 
-    return next(filter(is_available, ("cuda", "mps")), "cpu")
+    if device == "auto":
+        device = next(filter(is_available, ("cuda", "mps")), "cpu")
+    return device if device == "cpu" or working_gpus(device) else "cpu"

@@ -30,15 +30,17 @@ class Batch(NamedTuple):
 class Batches:
     """Goes through these rows of the crops again and again, each time in a new order.
 
+    The crops stay in main memory, as a small GPU could not hold them.
+
     Attributes:
         mean: With ``spread``, what standardises a token.
     """
 
     def __init__(self, crops: EncodedCrops, rows: Ints, seed: int, device: torch.device) -> None:
         self._rows, self._rng, self._device = rows, np.random.default_rng(seed), device
-        self._tokens, self._pixels, self._labels = (torch.from_numpy(p).to(device) for p in crops)
+        self._tokens, self._pixels, self._labels = map(torch.from_numpy, crops)
         sample = self._tokens[self._rng.permutation(rows)[:_CROPS_MEASURED], ::2, ::2]
-        spread, self.mean = torch.std_mean(sample.flatten(0, 2).float(), 0)
+        spread, self.mean = torch.std_mean(sample.flatten(0, 2).to(device).float(), 0)
         self.spread = spread.clamp(min=1e-3)
 
     def take(self, count: int, precision: torch.dtype) -> Iterator[Batch]:
@@ -53,6 +55,7 @@ class Batches:
         augmented, masks = torch.empty_like(plain, dtype=precision), masks.to(precision)
         for rows in order[: count * _BATCH].reshape(count, _BATCH).tolist():
             for tokens, row in zip(plain, rows, strict=True):
-                tokens.copy_(self._tokens[row]).sub_(self.mean).div_(self.spread)
+                tokens.copy_(self._tokens[row].to(self._device)).sub_(self.mean).div_(self.spread)
             augmented.copy_(plain).mul_(masks[rng.integers(_MASKS - _BATCH) :][:_BATCH])
-            yield Batch(plain, augmented, self._pixels[rows], self._labels[rows])
+            pixels, labels = (part[rows].to(self._device) for part in (self._pixels, self._labels))
+            yield Batch(plain, augmented, pixels, labels)

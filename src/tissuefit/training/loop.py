@@ -3,8 +3,10 @@
 import logging
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from torch import Tensor
 
 from tissuefit.common import cache
 from tissuefit.common.cores import hold_libraries
-from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Ints
@@ -22,8 +24,9 @@ from tissuefit.data.augmenting import varied
 from tissuefit.features import weights
 from tissuefit.features.extractor import Extractor
 from tissuefit.heads.linear import LinearHead
-from tissuefit.runtime.on_torch import training_device
+from tissuefit.runtime.gpus import is_out_of_memory
 from tissuefit.training.checkpoint import Progress, Run
+from tissuefit.training.device import training_device
 from tissuefit.training.network import Trainable
 from tissuefit.training.pool import Pool, Split
 from tissuefit.training.settings import Epoch, History, Training
@@ -48,13 +51,42 @@ def train(
     seed: int,
     start: LinearHead | None,
 ) -> Trained:
-    """``labels`` are the images'. ``start`` is a last layer to go on from."""
+    """Train a network. If the GPU's memory runs out, start again with batches of half the size.
+
+    ``labels`` are the images'. ``start`` is a last layer to go on from.
+    """
+    while True:
+        try:
+            return _train(extractor, pool, labels, split, settings, seed, start)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            if settings.batch_size < 4:
+                raise TissuefitError(
+                    "The GPU has too little free memory to train this encoder. Use --device cpu."
+                ) from error
+        settings = replace(settings, batch_size=settings.batch_size // 2)
+        warnings.warn(
+            f"The GPU's memory is full, so training starts again with --batch-size "
+            f"{settings.batch_size}.",
+            stacklevel=2,
+        )
+
+
+def _train(
+    extractor: Extractor,
+    pool: Pool,
+    labels: Ints,
+    split: Split,
+    settings: Training,
+    seed: int,
+    start: LinearHead | None,
+) -> Trained:
     device, mixed = training_device(extractor.device)
     content = pool.digest, labels.tobytes(), split.training.tobytes(), split.validation.tobytes()
     origin = extractor.identity, start and start.weights.tobytes()
     file = cache.entry(".checkpoint.safetensors", content, origin, settings, seed)
-    full = "The GPU's memory is full", "Lower --batch-size.", torch.OutOfMemoryError
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), explained(*full):
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
         hold_libraries()
         torch.manual_seed(seed)
         network = Trainable(extractor, int(labels.max()) + 1, start).to(device)
