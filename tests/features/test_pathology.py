@@ -1,10 +1,14 @@
 """The pathology encoders at a small size, against the code that their publishers give."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 import safetensors.torch
 import timm
 import torch
+from huggingface_hub.errors import EntryNotFoundError
 from msgspec.structs import replace
 from timm.layers import SwiGLUPacked
 
@@ -15,6 +19,7 @@ from tissuefit.features import weights
 from tissuefit.features.catalogue import CATALOGUE
 from tissuefit.features.pathology import PATHOLOGY
 from tissuefit.features.renaming import as_timm
+from tissuefit.model.plan import Plan
 
 SMALL = {"embed_dim": 48, "num_heads": 2}
 GATED = {"mlp_layer": SwiGLUPacked, "act_layer": torch.nn.SiLU, "init_values": 1e-5}
@@ -31,6 +36,11 @@ CARDS = {
         "vit_giant_patch14_reg4_dinov2",
         {"img_size": 224},
         ((0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)),
+    ),
+    "GigaPath-Flash": (
+        "vit_small_patch16_224",
+        GATED | {"mlp_ratio": 2048 / 384},
+        IMAGENET,
     ),
     "phikon": ("vit_base_patch16_224", {}, IMAGENET),
     "phikon-v2": ("vit_large_patch16_224", {"init_values": 1.0}, IMAGENET),
@@ -113,7 +123,54 @@ def test_an_unreachable_encoder_says_how_to_get_it(name, advice, train, monkeypa
         tissuefit.fit(train, encoder=name)
 
 
-def test_a_folder_with_only_a_pickle_says_how_to_convert_it(train, tmp_path):
-    (tmp_path / "pytorch_model.bin").touch()
-    with pytest.raises(TissuefitError, match=r"never loaded.*save_file"):
-        tissuefit.fit(train, encoder=f"uni={tmp_path}")
+@pytest.fixture
+def uni(tmp_path, monkeypatch):
+    """A small UNI, as it is published: a pickle, and LayerScale outside ``model_args``."""
+    (folder := tmp_path / "0123abcd").mkdir()
+    network = timm.create_model("vit_large_patch16_224", num_classes=0, init_values=0.5, **SMALL)
+    torch.save(network.state_dict(), folder / "pytorch_model.bin")
+    config = {"architecture": "vit_large_patch16_224", "init_values": 1.0, "model_args": SMALL}
+    (folder / "config.json").write_text(json.dumps(config))
+    real = PATHOLOGY["uni"]
+    small = replace(real.encoder, arguments=real.encoder.arguments | SMALL)
+    monkeypatch.setitem(PATHOLOGY, "uni", real._replace(encoder=small))
+    return folder
+
+
+def test_weights_that_the_architecture_has_no_place_for_are_refused(uni, train):
+    with pytest.raises(TissuefitError, match=r"no place for blocks\.0\.ls1\.gamma.*NAME=FOLDER"):
+        tissuefit.fit(train, encoder=uni)
+    with pytest.raises(TissuefitError, match=r"they lack .*reg_token"):
+        tissuefit.fit(train, encoder=f"uni2_h={uni}")
+
+
+@pytest.mark.parametrize("name", ["UNI", "hf-hub:mahmoodlab/uni"])
+def test_a_pickle_on_the_hub_needs_no_manual_step(name, uni, train, unseen, tmp_path, monkeypatch):
+    def download(repository, file, revision):
+        assert repository == "MahmoodLab/UNI"
+        if not (uni / file).exists():
+            raise EntryNotFoundError(file)
+        return uni / file
+
+    monkeypatch.setenv("TISSUEFIT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(weights, "hf_hub_download", download)
+    model = tissuefit.fit(train, method="pdbl", encoder=name, levels=[32], device="torch-cpu")
+    monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("unpickled again"))
+    model.save(tmp_path / "m.tfit", bundle=True)
+    assert tissuefit.load(tmp_path / "m.tfit", device="torch-cpu").predict(unseen).labels == (
+        model.predict(unseen).labels
+    )
+
+
+@pytest.mark.parametrize("method", ["pdbl", "finetune"])
+def test_a_method_keeps_a_pathology_encoders_own_normalisation(method, uni, tiny_vit, tmp_path):
+    def mean_of(encoder):
+        return Plan(method, encoder, [32], int8=False).extractor((56, 56)).recipe.encoder.mean
+
+    own = shutil.copytree(tiny_vit, tmp_path / "own")
+    config = json.loads((own / "config.json").read_text())
+    config["pretrained_cfg"] = {"mean": [0.7, 0.5, 0.6], "std": [0.2, 0.2, 0.2]}
+    (own / "config.json").write_text(json.dumps(config))
+    assert mean_of(f"uni={uni}") == IMAGENET[0]
+    assert mean_of(own) == (0.7, 0.5, 0.6)
+    assert mean_of("resnet18") == mean_of("resnet18.a1_in1k") == (128 / 255,) * 3

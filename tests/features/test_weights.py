@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tissuefit import TissuefitError
 from tissuefit.features import resolve, weights
 from tissuefit.features.catalogue import CATALOGUE
+from tissuefit.model.plan import Plan
 
 
 def test_a_weights_file_is_matched_to_its_own_architecture(tmp_path):
@@ -26,10 +27,31 @@ def test_weights_with_missing_tensors_are_refused(tmp_path):
         resolve.resolve(str(tmp_path / "w.safetensors"), None)
 
 
-def test_a_pickle_is_never_loaded(tmp_path):
-    torch.save({}, tmp_path / "w.pth")
-    with pytest.raises(TissuefitError, match="pickle"):
+def test_a_pickle_gives_its_tensors_and_never_runs_its_code(tmp_path):
+    class Touching:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    state = timm.create_model("resnet18").state_dict()
+    torch.save({"state_dict": state, "epoch": 3}, tmp_path / "w.pth")
+    assert resolve.resolve(str(tmp_path / "w.pth"), None).content == weights.serialise(state)
+    torch.save({"a": Touching()}, tmp_path / "w.pth")
+    with pytest.raises(TissuefitError, match=r"w\.pth.*holds code"):
         resolve.resolve(str(tmp_path / "w.pth"), None)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_larger_networks_weights_are_refused_for_a_smaller_one(tmp_path):
+    safetensors.torch.save_file(
+        timm.create_model("resnet34").state_dict(), tmp_path / "w.safetensors"
+    )
+    with pytest.raises(TissuefitError, match=r"no place for layer1\.2"):
+        resolve.resolve(f"resnet18={tmp_path / 'w.safetensors'}", None)
+
+
+def test_every_spelling_of_a_short_name_gives_one_model():
+    spellings = "dino_small", "dino-small", "DINO-Small"
+    assert len({Plan(encoder=name).extractor((56, 56)).identity for name in spellings}) == 1
 
 
 def test_a_timm_name_is_pinned_by_revision_and_hash():
@@ -37,9 +59,9 @@ def test_a_timm_name_is_pinned_by_revision_and_hash():
 
 
 def test_a_changed_download_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "cached").write_bytes(b"other weights")
-    monkeypatch.setattr(weights, "hf_hub_download", lambda *_, **__: tmp_path / "cached")
-    with pytest.raises(TissuefitError, match=r"cached.*Delete it"):
+    (cached := tmp_path / "model.safetensors").write_bytes(b"other weights")
+    monkeypatch.setattr(weights, "hf_hub_download", lambda *_, **__: cached)
+    with pytest.raises(TissuefitError, match=r"model\.safetensors.*Delete it"):
         weights.download(CATALOGUE["resnet18"])
 
 
@@ -58,5 +80,5 @@ def test_shufflenet_comes_from_torchvisions_own_cache(tmp_path, monkeypatch):
 
 def test_a_short_name_without_a_revision_is_pinned_on_first_use(monkeypatch):
     unpinned = replace(CATALOGUE["vgg19"].weights, repository="timm/resnet18.a1_in1k")
-    monkeypatch.setitem(CATALOGUE, "vgg19", replace(CATALOGUE["vgg19"], weights=unpinned))
+    monkeypatch.setitem(CATALOGUE, "vgg19", replace(CATALOGUE["resnet18"], weights=unpinned))
     assert resolve.resolve("vgg19", None)[0].weights == CATALOGUE["resnet18"].weights

@@ -3,6 +3,7 @@
 Weights with a revision are pinned, and resolve with no network. Others are pinned on first use.
 """
 
+from tissuefit.features.pathology import PATHOLOGY
 from tissuefit.features.recipe import Encoder, Weights
 
 _RESNET = ("layer1", "layer2", "layer3", "layer4")
@@ -76,3 +77,13 @@ INT8_ARCHITECTURES = frozenset(
     CATALOGUE[name].architecture
     for name in ("resnet18", "resnet34", "resnet50", "vgg16", "dino_small", "dinov2_small")
 )
+
+
+def canonical_name(name: str) -> str:
+    """One spelling for a short name, alone or before ``=FOLDER``: ``UNI2-h`` is ``uni2_h``.
+
+    Any other name is returned as it is.
+    """
+    short, equals, place = name.partition("=")
+    short = short.lower().replace("-", "_")
+    return short + equals + place if short in CATALOGUE or short in PATHOLOGY else name

@@ -17,7 +17,7 @@ from tissuefit.common.errors import TissuefitError, explained
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, PathLike, Size
 from tissuefit.data.patches import MIN_SIDE
-from tissuefit.features.catalogue import CATALOGUE, INT8_ARCHITECTURES
+from tissuefit.features.catalogue import CATALOGUE, INT8_ARCHITECTURES, canonical_name
 from tissuefit.features.compiled import Compiled
 from tissuefit.features.pathology import published_as
 from tissuefit.features.phantoms import phantoms
@@ -67,15 +67,17 @@ class Extractor(Compiled):
         """Resolve an encoder's name and calibrate it. Neither depends on the user's images.
 
         With a ``random_seed``, its weights are drawn afresh, and none is downloaded.
+        ``normalisation`` is ignored for an encoder whose publisher states its own.
         """
         devices.check_device(device)
         check_levels(levels)
-        found = CATALOGUE.get(encoder) if isinstance(encoder, str) else None
+        found = CATALOGUE.get(canonical_name(encoder)) if isinstance(encoder, str) else None
         bundled = None
         if random_seed is not None or not (found and found.weights.is_pinned):
             from tissuefit.features.resolve import resolve
 
-            found, bundled = resolve(encoder, random_seed)
+            found, bundled, has_own_normalisation = resolve(encoder, random_seed)
+            normalisation = None if has_own_normalisation else normalisation
         mean, std = normalisation or (found.mean, found.std)
         stages = tuple(stages or (found.stages[-1:] if flat else found.stages))
         found = msgspec.structs.replace(found, mean=mean, std=std, stages=stages)

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from msgspec.structs import replace
+
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import PathLike, Size
+from tissuefit.features.catalogue import canonical_name
 from tissuefit.features.ensemble import Ensemble, Part
 from tissuefit.features.extractor import Extractor
-from tissuefit.features.geometry import TILE
+from tissuefit.features.geometry import TILE, TOKEN, TOKENS_PER_TILE
 from tissuefit.features.handcrafted import Handcrafted
-from tissuefit.features.recipe import Channels, Pooling
+from tissuefit.features.recipe import Channels, Pooling, Recipe
 
 if TYPE_CHECKING:
     from torch import nn
@@ -93,7 +96,7 @@ def extractor_for(
         return Ensemble.create(defaults.ensemble, size, int8=int8, device=device)
     if levels is None:
         # The default's small level was measured for its own encoder only.
-        own = encoder is None or encoder == defaults.encoder or not defaults.ensemble
+        own = _is_own_encoder(defaults, encoder) or not defaults.ensemble
         levels = defaults.levels if own else (224,)
     return Extractor.create(
         defaults.encoder if encoder is None else encoder,
@@ -106,3 +109,35 @@ def extractor_for(
         int8=int8,
         device=device,
     )
+
+
+def token_extractor(
+    method: str, encoder: PathLike | nn.Module | None, patches: AnyExtractor, *, int8: bool
+) -> Extractor | None:
+    """The encoder of a dense head, beside the extractor of ``patches``. None if there can be none.
+
+    Any vision transformer gives 7 x 7 tokens for a tile, from its middle and its last block.
+    """
+    defaults = method_named(method)
+    if not (defaults.dense and defaults.ensemble) or isinstance(patches, Handcrafted):
+        return None
+    if isinstance(patches, Ensemble):
+        return defaults.dense.extractor((TILE, TILE), int8=int8, device=patches.device)
+    network, level = patches.recipe.encoder, defaults.dense.level
+    stages = defaults.dense.stages or network.stages
+    if not _is_own_encoder(defaults, encoder):
+        from tissuefit.features.networks import token_side
+
+        if not (side := token_side(network)):
+            return None
+        level = TOKENS_PER_TILE * side * max(TOKEN // side, 1)
+        stages = network.stages[(len(network.stages) - 1) // 2], network.stages[-1]
+    recipe = Recipe(replace(network, stages=stages), (level,), (TILE, TILE))
+    return Extractor(recipe, bundled=patches.bundled, device=patches.device).remade(int8=int8)
+
+
+def _is_own_encoder(method: Method, encoder: PathLike | nn.Module | None) -> bool:
+    """However its name is spelt, and wherever its weights are."""
+    if isinstance(encoder, str):
+        return canonical_name(encoder).partition("=")[0] == method.encoder
+    return encoder is None

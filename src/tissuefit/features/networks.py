@@ -1,20 +1,25 @@
 """Building an encoder's PyTorch network and loading its weights."""
 
 import copy
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 import torchvision
 from torch import nn
 
 from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.inputs import some
 from tissuefit.features import weights
 from tissuefit.features.recipe import Encoder, Recipe
 from tissuefit.features.renaming import as_timm
 
 _UNFIT = (RuntimeError, TypeError, ValueError, AssertionError, KeyError)
+#: What a weights file may hold besides the encoder. No feature depends on these.
+_NOT_ENCODER = ("classifier", "fc", "head", "mask_token")
 
 
 def networks_for(
@@ -50,6 +55,38 @@ def missing_keys(network: nn.Module, state: weights.State) -> list[str]:
         for key in network.state_dict()
         if key not in state and not key.endswith("num_batches_tracked")
     ]
+
+
+def check_tensors(encoder: Encoder, state: weights.State, source: str) -> None:
+    """Refuse weights with too few or too many tensors. timm would load either without a word."""
+    network: Any = skeleton(encoder)
+    remedy = (
+        "Give the architecture that they were saved from. For a pathology encoder with a short "
+        "name, pass --encoder NAME=FOLDER."
+    )
+    problem = f"{source}: these are not the weights of {encoder.architecture}"
+    heads = list(_NOT_ENCODER)
+    if encoder.library == "timm":
+        state = as_timm(state)
+        heads += np.atleast_1d(network.pretrained_cfg.get("classifier") or []).tolist()
+        # As it loads them, timm renames the tensors of some publishers.
+        rename = getattr(inspect.getmodule(network), "checkpoint_filter_fn", None)
+        if rename and encoder.weights.source == "hub":
+            with explained(problem, remedy, *_UNFIT):
+                state = rename(dict(state), network)
+    if missing := missing_keys(network, state):
+        raise TissuefitError(f"{problem}: they lack {some(missing)}. {remedy}")
+    known = network.state_dict().keys() | dict(network.named_buffers()).keys()
+    prefixes = tuple(f"{head}." for head in heads)
+    if extra := sorted(key for key in state.keys() - known if not f"{key}.".startswith(prefixes)):
+        raise TissuefitError(f"{problem}: it has no place for {some(extra)}. {remedy}")
+
+
+def token_side(encoder: Encoder) -> int | None:
+    """The side in pixels of a vision transformer's tokens. None for any other network."""
+    network = skeleton(encoder) if encoder.library == "timm" else None
+    strides = {output["reduction"] for output in getattr(network, "feature_info", ())}
+    return int(*strides) if len(strides) == 1 and hasattr(network, "patch_embed") else None
 
 
 def _require(network: nn.Module, state: weights.State) -> None:

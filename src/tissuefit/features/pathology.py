@@ -37,6 +37,8 @@ _OPTIMUS = (0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)
 _KAIKO = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
 _LUNIT = (0.70322989, 0.53606487, 0.66096631), (0.21716536, 0.26081574, 0.20723464)
 _VIRCHOW = {"embed_dim": 1280, "num_heads": 16, "mlp_ratio": 5.3375, "no_embed_class": False}
+_FLASH = {"patch_size": 16, "embed_dim": 384, "num_heads": 6, "mlp_ratio": 2048 / 384}
+_FLASH |= {"reg_tokens": 0, "no_embed_class": False}
 _NC_ND = "CC BY-NC-ND 4.0"
 
 PATHOLOGY = {
@@ -45,6 +47,9 @@ PATHOLOGY = {
     "virchow2": Published(_vit("paige-ai/Virchow2", _SWIGLU, 32, None, **_VIRCHOW), _NC_ND, True),
     "h_optimus_0": Published(
         _vit("bioptimus/H-optimus-0", _SWIGLU, 40, _OPTIMUS), "Apache 2.0", True
+    ),
+    "gigapath_flash": Published(
+        _vit("prov-gigapath/prov-gigapath-flash", _SWIGLU, 12, None, **_FLASH), "Apache 2.0", True
     ),
     "phikon": Published(_vit("owkin/phikon", _B16, 12), "Owkin non-commercial", False),
     "phikon_v2": Published(
@@ -68,6 +73,8 @@ PATHOLOGY = {
 
 
 def published_as(repository: str | None) -> tuple[str, Published] | None:
-    """The short name and terms of a hub repository, if it is one of these."""
-    found = (item for item in PATHOLOGY.items() if item[1].encoder.weights.repository == repository)
-    return next(found, None)
+    """The short name and terms of a hub repository, in any letter case, if it is one of these."""
+    for name, published in PATHOLOGY.items():
+        if str(published.encoder.weights.repository).lower() == (repository or "").lower():
+            return name, published
+    return None

@@ -5,8 +5,9 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import timm
 import torch
 from msgspec.structs import replace
@@ -15,48 +16,64 @@ from tissuefit.common.errors import TissuefitError, explained
 from tissuefit.common.inputs import existing
 from tissuefit.common.types import PathLike
 from tissuefit.features import weights
-from tissuefit.features.catalogue import CATALOGUE
-from tissuefit.features.networks import create, missing_keys, skeleton
+from tissuefit.features.catalogue import CATALOGUE, canonical_name
+from tissuefit.features.networks import check_tensors, create, missing_keys, skeleton
 from tissuefit.features.pathology import PATHOLOGY, published_as
 from tissuefit.features.recipe import Encoder, Weights
 
 _STAGES = 4
 
 
-def resolve(encoder: PathLike | torch.nn.Module, seed: int | None) -> tuple[Encoder, bytes | None]:
-    """The encoder, and its weights if they are local. With a ``seed`` they are random."""
+class Resolved(NamedTuple):
+    """Attributes:
+    content: Its weights as safetensors, if they are local.
+    has_own_normalisation: Whether its publisher says how to normalise its input, so that no
+        method may choose otherwise. That holds for all but timm's ImageNet models.
+    """
+
+    encoder: Encoder
+    content: bytes | None
+    has_own_normalisation: bool = False
+
+
+def resolve(encoder: PathLike | torch.nn.Module, seed: int | None) -> Resolved:
+    """With a ``seed`` the weights are random. Otherwise they are checked against the network."""
     if isinstance(encoder, torch.nn.Module):
         content = (
             weights.serialise(encoder.state_dict()) if seed is None else _random(encoder, seed)
         )
-        return Encoder("user", type(encoder).__name__, (), Weights.local(content)), content
+        own = Encoder("user", type(encoder).__name__, (), Weights.local(content))
+        return Resolved(own, content)
     name = os.fspath(encoder)
-    short, _, place = name.partition("=")
+    short, _, place = canonical_name(name).partition("=")
     found = _by_short_name(short) if isinstance(encoder, str) else None
     if seed is None:
-        if found and place:
-            path = existing(place)
-            state = weights.read(path / weights.HUB_WEIGHTS if path.is_dir() else path)
-            content = weights.serialise(state)
-            local = replace(Weights.local(content), repository=found.weights.repository)
-            return replace(found, weights=local), content
-        if found and not found.weights.is_pinned:
-            return replace(found, weights=_pin(str(found.weights.repository), None)), None
-        if found:
-            return found, None
-        return _from_name(name)
+        resolved = _with_weights(found, place) if found else _from_name(name)
+        state = weights.deserialise(resolved.content or weights.download(resolved.encoder))
+        check_tensors(resolved.encoder, state, place or name)
+        is_pathology = bool(published_as(resolved.encoder.weights.repository))
+        return resolved._replace(has_own_normalisation=True) if is_pathology else resolved
     if not found and timm.is_model(name):
         found = Encoder("timm", name.partition(".")[0], (), Weights.local(b""))
         found = replace(found, stages=_default_stages(skeleton(found)))
-    found = found or _from_name(name)[0]
+    found = found or _from_name(name).encoder
     content = _random(found, seed)
-    return replace(found, weights=Weights.local(content)), content
+    return Resolved(replace(found, weights=Weights.local(content)), content)
 
 
 def _by_short_name(name: str) -> Encoder | None:
-    """``UNI2-h`` is ``uni2_h``."""
-    key = name.lower().replace("-", "_")
-    return PATHOLOGY[key].encoder if key in PATHOLOGY else CATALOGUE.get(key)
+    return PATHOLOGY[name].encoder if name in PATHOLOGY else CATALOGUE.get(name)
+
+
+def _with_weights(encoder: Encoder, place: str) -> Resolved:
+    """The weights in that file or folder, or with no ``place`` the published ones."""
+    if place:
+        content = weights.serialise(weights.read(existing(place)))
+        local = replace(Weights.local(content), repository=encoder.weights.repository)
+        return Resolved(replace(encoder, weights=local), content)
+    if encoder.weights.is_pinned:
+        return Resolved(encoder, None)
+    return Resolved(replace(encoder, weights=_pin(str(encoder.weights.repository), None)), None)
 
 
 def _random(network: Encoder | torch.nn.Module, seed: int) -> bytes:
@@ -70,55 +87,66 @@ def _random(network: Encoder | torch.nn.Module, seed: int) -> bytes:
         return weights.serialise(network.state_dict())
 
 
-def _from_name(name: str) -> tuple[Encoder, bytes | None]:
-    path = Path(name)
-    if name.startswith(("hf-hub:", "hf_hub:")):
-        return _from_hub(name.partition(":")[2]), None
-    if timm.is_model(name):
+def _from_name(name: str) -> Resolved:
+    path, lower = Path(name), name.lower()
+    if lower.startswith(("hf-hub:", "hf_hub:")):
+        return _from_hub(name.partition(":")[2])
+    if timm.is_model(name) or (timm.is_model(lower) and not path.exists()):
         with explained(f"--encoder {name}", "See timm.list_pretrained().", RuntimeError):
-            published = timm.get_pretrained_cfg(name)
+            published = timm.get_pretrained_cfg(lower)
         if published and published.hf_hub_id:
-            return _from_hub(published.hf_hub_id), None
+            return _from_hub(published.hf_hub_id)
     if path.is_dir():
-        content = weights.serialise(weights.read(path / weights.HUB_WEIGHTS))
-        return _from_config(path / "config.json", Weights.local(content)), content
+        content = weights.serialise(weights.read(path))
+        return _from_config(path / "config.json", Weights.local(content))._replace(content=content)
     if path.is_file():
         return _from_weights_file(path)
+    if published_as(name):
+        return _from_hub(name)
     raise TissuefitError(
         f"--encoder {name}: is not a file, a folder or a pretrained timm model. "
         f"Short names are {', '.join([*CATALOGUE, *PATHOLOGY])}."
     )
 
 
-def _from_hub(name: str) -> Encoder:
+def _from_hub(name: str) -> Resolved:
     repository, _, wanted = name.partition("@")
     if published := published_as(repository):  # Their own configurations leave out their shapes.
-        return replace(published[1].encoder, weights=_pin(repository, wanted or None))
+        encoder = published[1].encoder
+        origin = _pin(str(encoder.weights.repository), wanted or None)
+        return Resolved(replace(encoder, weights=origin), None)
+    if repository.lower().startswith("timm/"):
+        repository = repository.lower()
     config = weights.hub_file(repository, "config.json", wanted or None)
     return _from_config(config, _pin(repository, config.parent.name))
 
 
 def _pin(repository: str, revision: str | None) -> Weights:
-    path = weights.hub_file(repository, weights.HUB_WEIGHTS, revision)
-    with path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    # The hub's cache keeps each commit in a folder of its name.
-    return Weights("hub", sha256, repository, path.parent.name)
+    content, commit, _ = weights.hub_weights(repository, revision)
+    return Weights("hub", hashlib.sha256(content).hexdigest(), repository, commit)
 
 
-def _from_config(file: Path, origin: Weights) -> Encoder:
-    remedy = "Give a model as timm saves it: config.json and model.safetensors."
+def _from_config(file: Path, origin: Weights) -> Resolved:
+    remedy = (
+        "Give a model as timm saves it, with config.json beside its weights. For one with a short "
+        "name, pass --encoder NAME=FOLDER."
+    )
     with explained(f"{file}: is not a timm configuration", remedy, OSError, ValueError, KeyError):
         config = json.loads(file.read_bytes())
         arguments = config.get("model_args", {})
         encoder = Encoder("timm", config["architecture"], (), origin, arguments=arguments)
     settings = config.get("pretrained_cfg", config)
-    return replace(
+    encoder = replace(
         encoder,
         stages=_default_stages(skeleton(encoder)),
         mean=tuple(settings.get("mean", encoder.mean)),
         std=tuple(settings.get("std", encoder.std)),
     )
+    name = f"{encoder.architecture}.{settings.get('tag')}"
+    is_timms = name in timm.list_pretrained() and np.allclose(
+        timm.get_pretrained_cfg(name).mean, encoder.mean
+    )
+    return Resolved(encoder, None, "mean" in settings and not is_timms)
 
 
 def _default_stages(network: Any) -> tuple[str, ...]:
@@ -131,7 +159,7 @@ def _default_stages(network: Any) -> tuple[str, ...]:
     return tuple(outputs[end - 1]["module"] for end in ends)
 
 
-def _from_weights_file(file: Path) -> tuple[Encoder, bytes]:
+def _from_weights_file(file: Path) -> Resolved:
     state = weights.read(file)
     # ResNet34's weights include all of ResNet18's keys, so the largest match is the right one.
     networks = {name: skeleton(encoder) for name, encoder in CATALOGUE.items()}
@@ -143,4 +171,4 @@ def _from_weights_file(file: Path) -> tuple[Encoder, bytes]:
             f"{missing[0]}). For other timm models, give a folder with config.json too."
         )
     content = weights.serialise(state)
-    return replace(CATALOGUE[nearest], weights=Weights.local(content)), content
+    return Resolved(replace(CATALOGUE[nearest], weights=Weights.local(content)), content)

@@ -1,34 +1,59 @@
 """Fetching an encoder's weights, and checking that they are the ones a model was fitted on."""
 
 import hashlib
-from contextlib import AbstractContextManager
+import pickle
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 
+from tissuefit.common import cache
 from tissuefit.common.errors import TissuefitError, WeightsError, explained
 from tissuefit.features.pathology import published_as
 from tissuefit.features.recipe import Encoder
 
-HUB_WEIGHTS = "model.safetensors"
+HUB_WEIGHTS, PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"
 _OFFLINE = (
     "Check the name and the connection. Offline, give --encoder a local folder or weights file, "
     "or use a model that was fitted with --bundle."
-)
-_CONVERSION = (
-    "import torch, safetensors.torch as s; "
-    f"s.save_file(torch.load('pytorch_model.bin', 'cpu', weights_only=True), '{HUB_WEIGHTS}')"
 )
 
 State = dict[str, torch.Tensor]
 
 
+class HubWeights(NamedTuple):
+    #: The bytes of a safetensors file.
+    content: bytes
+    revision: str
+    #: Where they are kept on this computer.
+    file: Path
+
+
 def hub_file(repository: str, name: str, revision: str | None = None) -> Path:
     with _downloading(f"{repository}/{name}", _how_to_get(repository)):
         return Path(hf_hub_download(repository, name, revision=revision))
+
+
+def hub_weights(repository: str, revision: str | None) -> HubWeights:
+    """Weights that are published only as a pickle are converted once, and kept in the cache."""
+    with _downloading(repository, _how_to_get(repository)):
+        try:
+            file = Path(hf_hub_download(repository, HUB_WEIGHTS, revision=revision))
+        except EntryNotFoundError:
+            file = Path(hf_hub_download(repository, PICKLED_WEIGHTS, revision=revision))
+    commit = file.parent.name  # The hub's cache keeps each commit in a folder of its name.
+    if file.name == HUB_WEIGHTS:
+        return HubWeights(file.read_bytes(), commit, file.resolve())
+    converted = cache.entry(".safetensors", repository, commit)
+    with suppress(OSError):
+        return HubWeights(converted.read_bytes(), commit, converted)
+    cache.store(converted, content := serialise(read(file)))
+    return HubWeights(content, commit, file.resolve())
 
 
 def download(encoder: Encoder) -> bytes:
@@ -38,11 +63,10 @@ def download(encoder: Encoder) -> bytes:
         published = torchvision.models.get_model_weights(encoder.architecture)["IMAGENET1K_V1"]
         with _downloading(published.url, _OFFLINE):
             return serialise(published.get_state_dict(check_hash=True, weights_only=True))
-    file = hub_file(str(weights.repository), HUB_WEIGHTS, weights.revision)
-    content = file.read_bytes()
+    content, _, file = hub_weights(str(weights.repository), weights.revision)
     if hashlib.sha256(content).hexdigest() != weights.sha256:
         raise TissuefitError(
-            f"{file.resolve()}: is not the weights file that was published as "
+            f"{file}: is not the weights file that was published as "
             f"{weights.repository}. Delete it, and it will be downloaded again."
         )
     return content
@@ -61,17 +85,24 @@ def deserialise(content: bytes) -> State:
         return safetensors.torch.load(content)
 
 
-def read(file: Path) -> State:
-    remedy = "Give a .safetensors file: safetensors.torch.save_file writes one from a state dict."
-    if not file.exists() and file.with_name("pytorch_model.bin").exists():
-        raise TissuefitError(
-            f"{file.parent}: its weights are a pickle, which is never loaded. In that folder, "
-            f'convert them: python -c "{_CONVERSION}"'
-        )
-    if file.suffix.lower() != ".safetensors":
-        raise TissuefitError(f"{file}: weights stored as a pickle are never loaded. {remedy}")
-    with explained(f"{file}: cannot be read", remedy, OSError, safetensors.SafetensorError):
-        return safetensors.torch.load_file(file)
+def read(path: Path) -> State:
+    """The tensors in a weights file, or in the one that a folder holds. No code in it is run."""
+    if path.is_dir():
+        is_pickled = (path / PICKLED_WEIGHTS).exists() and not (path / HUB_WEIGHTS).exists()
+        path /= PICKLED_WEIGHTS if is_pickled else HUB_WEIGHTS
+    problem = f"{path}: cannot be read as weights"
+    remedy = "Give a .safetensors file, or a state dict that torch.save wrote."
+    with explained(problem, remedy, Exception):  # Unpickling raises many unrelated types.
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.torch.load_file(path)
+        try:
+            state = torch.load(path, "cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise ValueError("it is damaged, or holds code as well as tensors") from error
+        state = state.get("state_dict") or state.get("model") or state
+        if not state or not all(isinstance(tensor, torch.Tensor) for tensor in state.values()):
+            raise ValueError("it is not a state dict")
+        return dict(state)
 
 
 def _how_to_get(repository: str) -> str:
@@ -82,9 +113,8 @@ def _how_to_get(repository: str) -> str:
     access = f"Ask for access at {page}, and then run hf auth login"
     return (
         f"{access if published.gated else 'Check the connection'}. Its licence is "
-        f"{published.licence}. Or copy its {HUB_WEIGHTS} into a folder, and pass --encoder "
-        f"{name}=FOLDER. If it comes only as a pickle, which tissuefit never loads, convert that: "
-        f'python -c "{_CONVERSION}"'
+        f"{published.licence}. Or copy its {HUB_WEIGHTS} or {PICKLED_WEIGHTS} into a folder, and "
+        f"pass --encoder {name}=FOLDER."
     )
 
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import PathLike, Size
 from tissuefit.features import methods
+from tissuefit.features.catalogue import canonical_name
 from tissuefit.features.extractor import Extractor, check_levels
-from tissuefit.features.geometry import TILE
 from tissuefit.features.methods import AnyExtractor
 from tissuefit.heads.choices import Choice, Network, Ridge, parse_choice
 from tissuefit.runtime.devices import check_device
@@ -40,8 +40,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         check_device(self.device)
-        if not (isinstance(self.seed, Integral) and 0 <= self.seed < 2**32):
-            raise TissuefitError(f"--seed {self.seed}: give a whole number from 0 to 4 billion.")
+        check_seed(self.seed)
         if not self.trains and (self.training or self.keeps_last_layer):
             raise TissuefitError(
                 f"--method {self.method} trains no network. Leave out the training options, or "
@@ -64,17 +63,11 @@ class Plan:
     def keeps_last_layer(self) -> bool:
         return isinstance(self.choice, Network)
 
-    @property
-    def uses_ensemble(self) -> bool:
-        asked = self.encoder, self.levels, self.stages
-        return bool(methods.method_named(self.method).ensemble) and all(a is None for a in asked)
-
-    def dense_encoder(self) -> Extractor | None:
-        """The dense head's encoder. A plan with its own encoder or classifier maps with those."""
-        part = methods.method_named(self.method).dense
-        if not (part and self.uses_ensemble and isinstance(self.choice, Ridge)):
+    def dense_encoder(self, patches: AnyExtractor) -> Extractor | None:
+        """The dense head's encoder. A plan with its own levels or classifier maps with those."""
+        if self.levels is not None or self.stages is not None or not isinstance(self.choice, Ridge):
             return None
-        return part.extractor((TILE, TILE), int8=self.int8, device=self.device)
+        return methods.token_extractor(self.method, self.encoder, patches, int8=self.int8)
 
     @property
     def name(self) -> str:
@@ -84,7 +77,9 @@ class Plan:
         encoder = self.encoder or (None if several else defaults.encoder)
         if isinstance(encoder, Path):
             encoder = encoder.name
-        elif not isinstance(encoder, str | None):
+        elif isinstance(encoder, str):
+            encoder = canonical_name(encoder)
+        elif encoder is not None:
             encoder = type(encoder).__name__
         return " ".join(filter(None, [self.method, encoder, "+", str(self.choice)]))
 
@@ -97,3 +92,8 @@ class Plan:
         return methods.extractor_for(
             size, self.method, self.encoder, levels, self.stages, int8, self.device, self.seed
         )
+
+
+def check_seed(seed: int) -> None:
+    if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
+        raise TissuefitError(f"--seed {seed}: give a whole number from 0 to 4 billion.")
