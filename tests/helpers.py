@@ -1,6 +1,7 @@
 """Synthetic tissue and tiny encoders, so that most tests need no download and take a moment."""
 
 import csv
+import importlib
 import json
 import os
 import subprocess
@@ -31,6 +32,11 @@ DRAWN = ("blue", shapely.box(250, 270, 750, 870)), ("pink", shapely.box(750, 270
 needs_data = pytest.mark.skipif(
     not DATA.is_dir() and not os.environ.get("CI"), reason="the public data sets are not present"
 )
+
+
+def import_extra(name):
+    """A module that is hard to install. Its tests are skipped without it, except in CI."""
+    return importlib.import_module(name) if os.environ.get("CI") else pytest.importorskip(name)
 
 
 class OwnNet(torch.nn.Module):

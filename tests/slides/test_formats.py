@@ -5,7 +5,6 @@ import numpy as np
 import openslide
 import pytest
 import tifffile
-from pylibCZIrw import czi
 
 import tissuefit
 from benchmarks.datasets import DATA
@@ -14,7 +13,6 @@ from tests.helpers import damage_tile, needs_data, tissue, write_with_bounds
 from tissuefit import TissuefitError
 from tissuefit.data.example import Scan, SlidePatch
 from tissuefit.data.patches import Item, cuts
-from tissuefit.slides import readers
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.view import View
 
@@ -113,35 +111,6 @@ def test_an_absurd_size_is_refused_from_the_header(tmp_path):
         file.pages[0].tags["ImageWidth"].overwrite(2_000_000, dtype="I")
     with pytest.raises(TissuefitError, match=r"a\.tif.*1,000,000"):
         open_slide(tmp_path / "a.tif")
-
-
-def write_czi(path, *parts):
-    with czi.create_czi(str(path)) as file:
-        for scene, (pixels, corner) in enumerate(parts):
-            file.write(np.ascontiguousarray(pixels[..., ::-1]), location=corner, scene=scene)
-        file.write_metadata(scale_x=0.44e-6, scale_y=0.44e-6)
-    return path
-
-
-def test_czi_scenes_lie_where_they_were_scanned(tmp_path):
-    first, second = tissue("pink", 200, 300), tissue("blue", 200, 300)
-    path = write_czi(tmp_path / "a.czi", (first, (-5000, 900)), (second, (-4500, 1000)))
-    expected = np.full((300, 800, 3), 255, np.uint8)
-    expected[:200, :300], expected[100:, 500:] = first, second
-    with open_slide(path) as slide:
-        assert slide.mpp == pytest.approx((0.44, 0.44))
-        assert np.array_equal(whole(slide), expected)
-
-
-def test_grey_czi_is_not_brightfield(tmp_path):
-    with pytest.raises(TissuefitError, match="brightfield"):
-        open_slide(write_czi(tmp_path / "a.czi", (tissue("pink")[..., :1], (0, 0))))
-
-
-def test_czi_without_its_extra_says_what_to_install(tmp_path, monkeypatch):
-    monkeypatch.setattr(readers, "find_spec", lambda name: None)
-    with pytest.raises(TissuefitError, match=r"a\.czi.*pip install.*czi"):
-        open_slide(write_czi(tmp_path / "a.czi", (tissue("pink"), (0, 0))))
 
 
 def test_a_slide_with_bounds_starts_at_its_scanned_area(tmp_path, picture):

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tissuefit.common.errors import TissuefitError, reason
@@ -13,7 +13,9 @@ MAX_DEPTH = 50
 _COMPANIONS = (
     *(".csv", ".dat", ".geojson", ".gz", ".h5", ".html", ".ini", ".json", ".md", ".ndpa", ".opt"),
     *(".qpdata", ".qpproj", ".tfit", ".tsv", ".txt", ".xlsx", ".xml"),
+    *(".annotations", ".log", ".md5", ".parcel"),
 )
+_ZARR_MARKS = (".zgroup", "zarr.json")
 
 
 def as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
@@ -41,6 +43,17 @@ def is_clutter(name: str) -> bool:
     }
 
 
+def is_zarr(path: Path) -> bool:
+    return path.is_dir() and (
+        path.suffix.lower() == ".zarr" or any((path / name).exists() for name in _ZARR_MARKS)
+    )
+
+
+def is_folder(path: Path) -> bool:
+    """A Zarr store is one image, and so is not a folder to search."""
+    return path.is_dir() and not is_zarr(path)
+
+
 def children(folder: Path) -> list[Path]:
     """What a folder holds, in name order, without clutter."""
     try:
@@ -58,32 +71,49 @@ def files_under(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if len(_above) > MAX_DEPTH:
         raise TissuefitError(f"{folder}: is over {MAX_DEPTH} folders deep. Move the files up.")
     for child in children(folder):
-        if child.is_dir():
+        if is_folder(child):
             yield from files_under(child, (*_above, real))
         else:
             yield child
 
 
-def search(folder: Path, suffixes: Collection[str], kind: str) -> list[Path]:
-    """The files below a folder with these suffixes. Others that may have been meant are named."""
+def search(
+    folder: Path,
+    suffixes: Collection[str],
+    kind: str,
+    is_wanted: Callable[[Path], bool] = lambda file: False,
+) -> list[Path]:
+    """The files below a folder that have these suffixes, or that ``is_wanted`` accepts.
+
+    Others that may have been meant are named in a warning.
+    """
     files = list(files_under(folder))
-    found = [file for file in files if file.suffix.lower() in suffixes]
+    found = [file for file in files if file.suffix.lower() in suffixes or is_wanted(file)]
     if not found:
         raise TissuefitError(
             f"{folder}: holds no {kind}. Add {', '.join(sorted(suffixes))} files, or leave it out."
         )
-    known = {*suffixes, *_COMPANIONS}
-    if others := [file.name for file in files if file.suffix.lower() not in known]:
+    left_out = sorted(set(files) - set(found))
+    if others := [file.name for file in left_out if not is_companion(file)]:
         warnings.warn(
             f"{folder}: left out {some(others)}, as not a known kind of {kind}.", stacklevel=2
         )
     return found
 
 
-def gather(sources: Iterable[PathLike], suffixes: Collection[str], kind: str) -> list[Path]:
-    """The files that were named, and those with these suffixes in the folders that were."""
+def is_companion(file: Path) -> bool:
+    return file.suffix.lower() in _COMPANIONS or file.name.upper() == "DICOMDIR"
+
+
+def gather(
+    sources: Iterable[PathLike],
+    suffixes: Collection[str],
+    kind: str,
+    is_wanted: Callable[[Path], bool] = lambda file: False,
+) -> list[Path]:
+    """The files that were named, and what ``search`` finds in the folders that were."""
     return [
         file
         for path in map(existing, sources)
-        for file in (search(path, suffixes, kind) if path.is_dir() else [path])
+        for file in (search(path, suffixes, kind, is_wanted) if is_folder(path) else [path])
     ]

@@ -1,13 +1,13 @@
 """Finding pen marks on an overview, by colours that H&E and DAB do not have."""
 
 from collections.abc import Collection, Iterable
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import cv2
 import numpy as np
 
 from tissuefit.common.types import Bools, Pixels
-from tissuefit.slides.morphology import disc, spread
+from tissuefit.slides.morphology import NEIGHBOURS, disc, spread
 
 InkColour = Literal["black", "blue", "green", "red"]
 INK_COLOURS: tuple[InkColour, ...] = get_args(InkColour)
@@ -20,7 +20,6 @@ _HALO_MICRONS = 150
 _EVEN = 8
 #: The share of a class's patches that must have an ink's colour for it to count as a stain.
 _STAIN_SHARE = 0.2
-_NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
 def find_ink(overview: Pixels, microns_per_pixel: float, stains: Collection[str] = ()) -> Bools:
@@ -45,7 +44,7 @@ def inks_that_are_stains(classes: Iterable[Iterable[Pixels]]) -> tuple[InkColour
     found = set()
     for patches in classes:
         shares = [[mask.mean() for mask in _colours(patch)[0].values()] for patch in patches]
-        typical = np.mean(shares, 0) > _STAIN_SHARE if shares else []
+        typical: Any = np.mean(shares, 0) > _STAIN_SHARE if shares else []
         found |= {colour for colour, has in zip(INK_COLOURS, typical, strict=False) if has}
     return tuple(sorted(found))
 
@@ -54,9 +53,9 @@ def _colours(overview: Pixels) -> tuple[dict[InkColour, Bools], Bools]:
     """Where each ink's colour is unmistakable, and where a faint ink could be."""
     red, green, blue = (plane.astype(np.int16) for plane in cv2.split(cv2.blur(overview, (3, 3))))
     planes = cv2.split(overview)
-    even = cv2.morphologyEx(planes[1], cv2.MORPH_GRADIENT, _NEIGHBOURS) <= _EVEN
+    even = cv2.morphologyEx(planes[1], cv2.MORPH_GRADIENT, NEIGHBOURS) <= _EVEN
     # Stain leaves light between the cells, and ink does not.
-    brightest_red = cv2.dilate(planes[0], _NEIGHBOURS)
+    brightest_red = cv2.dilate(planes[0], NEIGHBOURS)
     greener, bluer = green - red, blue - red
     most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     neutral = most - least <= 25

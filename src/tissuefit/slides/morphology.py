@@ -7,6 +7,7 @@ from tissuefit.common.types import Bools, Pixels
 
 #: In pixels. It bounds the time taken on a very fine overview, and how far an operation reaches.
 MAX_RADIUS = 32
+NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
 def disc(diameter: float) -> Pixels:
@@ -16,7 +17,7 @@ def disc(diameter: float) -> Pixels:
 
 def spread(seeds: Bools, allowed: Bools, distance: float) -> Bools:
     """Grow seeds by this many pixels, along allowed ones only."""
-    grown, step = seeds.view(np.uint8), np.ones((3, 3), np.uint8)
+    grown = seeds.view(np.uint8)
     for _ in range(min(round(distance), MAX_RADIUS)):
-        grown = np.asarray(cv2.dilate(grown, step), np.uint8) & allowed.view(np.uint8)
+        grown = np.asarray(cv2.dilate(grown, NEIGHBOURS), np.uint8) & allowed.view(np.uint8)
     return np.asarray(seeds | grown.view(bool))

@@ -1,16 +1,17 @@
 """The interface that every slide reader offers."""
 
-import hashlib
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Pixels, Size
+from tissuefit.slides.identity import fingerprint
 from tissuefit.slides.pixels import resample
 from tissuefit.slides.scale import Mpp, is_plausible
 
@@ -18,11 +19,20 @@ from tissuefit.slides.scale import Mpp, is_plausible
 Box = tuple[float, float, float, float]
 MAX_SIDE = 1_000_000
 MAX_DAMAGED_TILES = 200
-_SAMPLES, _SAMPLE_BYTES = 32, 1 << 17
 
 
 class UnreadableError(Exception):
     """Some of the pixels that were asked for cannot be decoded."""
+
+
+class Scene(NamedTuple):
+    """One scanned area of a file that has several, in the slide's pixels."""
+
+    name: str
+    left: int
+    top: int
+    width: int
+    height: int
 
 
 class Slide(ABC):
@@ -36,14 +46,14 @@ class Slide(ABC):
         mpp: Microns per pixel along x and y, or None if the file has no believable scale.
         origin: Where the scanned area starts in the file's own frame, which ASAP and CLAM use.
         scanner: Its maker, model and serial number, as far as the file says.
-        series: For DICOM, the series: each of its files opens the same slide.
+        scenes: For CZI, each scene by its number from 1.
         scale_note: Why the file's scale was not believed, if so.
         damaged: The full-resolution tiles that could not be decoded so far. They read as white.
     """
 
     origin: tuple[int, int] = (0, 0)
     scanner: str | None = None
-    series: str | None = None
+    scenes: Mapping[int, Scene] = {}
 
     def __init__(
         self, path: Path, size: Size, downsamples: tuple[float, ...], mpp: Mpp | None
@@ -157,14 +167,3 @@ def not_brightfield(path: Path, evidence: str) -> TissuefitError:
         f"{path}: {evidence}, so it is not a brightfield scan. Give an RGB image of a stained "
         "section."
     )
-
-
-def fingerprint(path: Path) -> str:
-    """Tells slides of one name apart, from the file's length and samples spread through it."""
-    size = path.stat().st_size
-    digest = hashlib.sha256(b"%d" % size)
-    with path.open("rb") as file:
-        for offset in np.linspace(0, max(size - _SAMPLE_BYTES, 0), _SAMPLES).astype(int).tolist():
-            file.seek(offset)
-            digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()[:16]

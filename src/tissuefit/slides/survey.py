@@ -10,9 +10,9 @@ import numpy as np
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Bools, Pixels, Size
 from tissuefit.slides import stain
+from tissuefit.slides.glass import check_brightfield
 from tissuefit.slides.pixels import resample
-from tissuefit.slides.slide import not_brightfield
-from tissuefit.slides.tissue import find_tissue, find_wide_spaces, is_brightfield
+from tissuefit.slides.tissue import find_tissue, find_wide_spaces
 from tissuefit.slides.view import View, overview
 
 MASK_PIXELS_PER_PATCH = 14
@@ -51,8 +51,7 @@ def survey(
     shrink = max(width, height) / float(np.clip(max(width, height), *_PICTURE_SIDES))
     picture_size = max(round(width / shrink), 1), max(round(height / shrink), 1)
     pixels = overview(view.slide, max(size, min(picture_size, view.slide.size)))
-    if not is_brightfield(pixels):
-        raise not_brightfield(view.slide.path, "is mostly black, as fluorescence is")
+    check_brightfield(view.slide.path, pixels)
     microns = pixel * (view.model_mpp or _USUAL_MPP)
     small = resample(pixels, size)
     tissue, ink = find_tissue(small, microns, stains)

@@ -9,47 +9,39 @@ import numpy as np
 
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Bools, Pixels
+from tissuefit.slides.glass import BLACK, GLASS_BRIGHTNESS, TINT, find_discoloured, glass_colour
 from tissuefit.slides.ink import find_ink
-from tissuefit.slides.morphology import MAX_RADIUS, disc
+from tissuefit.slides.morphology import MAX_RADIUS, NEIGHBOURS, disc
 
-#: Grey levels by which a pixel must differ from glass, in colour or in brightness.
-_TINT = 10
+#: Grey levels by which an untinted pixel must be darker than glass.
 _DARKNESS = 30
 #: Grey levels by which a thin membrane must be darker than its surroundings.
 _MEMBRANE = 10
-#: Glass is at least this bright in every channel, and no more tinted or uneven than this.
-_GLASS_BRIGHTNESS = 150
-_GLASS_TINT = 40
-_GLASS_UNEVENNESS = 6
-#: Some scanners fill what they skip with black, which is darker than any stain.
-_BLACK = 6
+#: The membranes of pale fat are fainter, down to this. They count only where they fill this share
+#: of a wide area.
+_FAINT_MEMBRANE, _FAINT_SHARE, _FAT_MICRONS = 3, 0.03, 240
+_NOISE_WEIGHT = 1.5
 #: Pale gaps up to this wide between tissue are fat cells or lumens, and belong to it.
 _GAP_MICRONS = 120
 #: A space that holds a disc of this width is bare glass, and no lumen.
 _OPEN_GLASS_MICRONS = 500
-#: Even the densest stain is brighter than this, on average.
-_DARK_FIELD = 40
 #: A speck is dust if it is smaller than a square of the first side, and this far from any other.
 _DUST_MICRONS = 20
 _LONE_MICRONS = 30
+#: A grey line that is narrower than this is a hair, or the edge of a bubble or coverslip.
+_LINE_MICRONS = 80
 #: A large overview is examined in blocks, each with a border, and bare glass is skipped.
 _BLOCK = 768
-_REACH = 2 * MAX_RADIUS
-_NEIGHBOURS = np.ones((3, 3), np.uint8)
-
-
-def is_brightfield(overview: Pixels) -> bool:
-    """Whether the background is light. Fluorescence is bright marks on black."""
-    return bool(_sample(overview).mean() > _DARK_FIELD)
+_REACH = 3 * MAX_RADIUS
 
 
 def find_tissue(
     overview: Pixels, microns_per_pixel: float, stains: Collection[str] = ()
 ) -> tuple[Bools, Bools]:
     """Which pixels of an overview are stained or are fat, and which are under a pen mark."""
-    glass = _glass_colour(overview)
+    glass = glass_colour(overview)
     tissue, ink = np.zeros(overview.shape[:2], bool), np.zeros(overview.shape[:2], bool)
-    bare = np.subtract(glass, _TINT).astype(float), np.full(3, 255.0)
+    bare = np.subtract(glass, TINT).astype(float), np.full(3, 255.0)
 
     def examine(corner: tuple[int, ...]) -> None:
         top, left = corner
@@ -80,7 +72,7 @@ def find_wide_spaces(overview: Pixels, tissue: Bools, microns_per_pixel: float) 
     centres = distance_to(np.pad(coarse, 1, constant_values=True))[1:-1, 1:-1] > radius
     spaces = (distance_to(centres) > radius + 1) & (distance_to(coarse) <= radius)
     spaces = spaces.repeat(step, 0).repeat(step, 1)[: len(tissue), : tissue.shape[1]]
-    is_bright = cv2.inRange(overview, np.full(3, _GLASS_BRIGHTNESS, float), np.full(3, 255.0)) > 0
+    is_bright = cv2.inRange(overview, np.full(3, GLASS_BRIGHTNESS, float), np.full(3, 255.0)) > 0
     return np.asarray(spaces & is_bright & coarse.any())
 
 
@@ -92,23 +84,55 @@ def _examine(
         for plane, level in zip(cv2.split(overview), glass, strict=True)
     )
     most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
-    stained = (most - least > _TINT) | (most > _DARKNESS)
+    tinted = most - least > TINT
+    stained = (tinted | (most > _DARKNESS)) & ~find_discoloured(overview, glass, microns_per_pixel)
 
-    thin = cv2.morphologyEx(most, cv2.MORPH_TOPHAT, _NEIGHBOURS) > _MEMBRANE
-    black = cv2.inRange(overview, np.zeros(3), np.full(3, _BLACK, float))
-    marks = (stained | thin) & (cv2.dilate(black, _NEIGHBOURS) == 0)
+    thin = cv2.morphologyEx(most, cv2.MORPH_TOPHAT, NEIGHBOURS) > _MEMBRANE
+    black = cv2.inRange(overview, np.zeros(3), np.full(3, BLACK, float))
+    scanned = cv2.dilate(black, NEIGHBOURS) == 0
+    marks = (stained | thin) & scanned
     if not marks.any():
         return marks, marks
     ink = find_ink(
         np.asarray(cv2.bitwise_or(overview, cv2.merge([black] * 3))), microns_per_pixel, stains
     )
-    kept = _without_dust(marks & ~ink, microns_per_pixel).view(np.uint8)
+    kept = _without_dust(marks & ~ink, microns_per_pixel)
+    kept |= _pale_fat(overview, scanned & ~stained & ~ink, microns_per_pixel)
+    tissue = _closed(kept, _GAP_MICRONS / microns_per_pixel)
+    tissue = _without_grey_lines(tissue & ~ink, tinted & stained, microns_per_pixel)
+    return tissue, ink & marks
+
+
+def _closed(marks: Bools, gap: float) -> Bools:
     # Without a border, the glass between tissue and the image's edge would count as a gap.
-    closed = cv2.morphologyEx(
-        np.pad(kept, MAX_RADIUS), cv2.MORPH_CLOSE, disc(_GAP_MICRONS / microns_per_pixel)
-    )
-    closed = closed[MAX_RADIUS:-MAX_RADIUS, MAX_RADIUS:-MAX_RADIUS]
-    return (closed > 0) & ~ink, ink & marks
+    closed = cv2.morphologyEx(np.pad(marks.view(np.uint8), MAX_RADIUS), cv2.MORPH_CLOSE, disc(gap))
+    return np.asarray(closed[MAX_RADIUS:-MAX_RADIUS, MAX_RADIUS:-MAX_RADIUS] > 0)
+
+
+def _pale_fat(overview: Pixels, pale: Bools, microns_per_pixel: float) -> Bools:
+    """The wide areas over which faint membranes form a mesh.
+
+    A membrane is only darker than its surroundings, while noise is as often brighter.
+    """
+    green = cv2.extractChannel(overview, 1)
+    around = cv2.medianBlur(green, 5)
+    faint = pale & (cv2.subtract(around, green) >= _FAINT_MEMBRANE)
+    away_from_stain = cv2.erode(pale.view(np.uint8), NEIGHBOURS, iterations=2) > 0
+    noise = away_from_stain & (cv2.subtract(green, around) >= _FAINT_MEMBRANE)
+    width = _FAT_MICRONS / microns_per_pixel
+    window = disc(width).shape
+    is_dense = cv2.blur(faint - _NOISE_WEIGHT * noise.astype(np.float32), window) > _FAINT_SHARE
+    if not is_dense.any():
+        return np.zeros_like(pale)
+    is_in_a_line = cv2.filter2D(faint.view(np.uint8), -1, NEIGHBOURS) > 1
+    mesh = _closed(faint & is_dense & is_in_a_line, width / 1.5).view(np.uint8)
+    return np.asarray(cv2.morphologyEx(mesh, cv2.MORPH_OPEN, np.ones(window, np.uint8)) > 0)
+
+
+def _without_grey_lines(tissue: Bools, tinted: Bools, microns_per_pixel: float) -> Bools:
+    width = disc(_LINE_MICRONS / microns_per_pixel)
+    wide = cv2.erode(tissue.view(np.uint8), width)
+    return np.asarray(tissue & (cv2.dilate(wide | tinted.view(np.uint8), width, iterations=2) > 0))
 
 
 def _without_dust(marks: Bools, microns_per_pixel: float) -> Bools:
@@ -118,29 +142,3 @@ def _without_dust(marks: Bools, microns_per_pixel: float) -> Bools:
     kept = np.zeros_like(marks)
     kept[marks] = (np.bincount(clusters) >= (_DUST_MICRONS / microns_per_pixel) ** 2)[clusters]
     return kept
-
-
-def _glass_colour(overview: Pixels) -> list[int]:
-    """The colour of the brightest even area that is not pink, or white if there is none."""
-    unevenness = cv2.morphologyEx(cv2.extractChannel(overview, 1), cv2.MORPH_GRADIENT, _NEIGHBOURS)
-    colours = _sample(overview).astype(int)
-    red, green, blue = colours.T
-    darkest = colours.min(1)
-    glassy = (
-        (_sample(np.asarray(unevenness))[:, 0] <= _GLASS_UNEVENNESS)
-        & (darkest >= _GLASS_BRIGHTNESS)
-        & (darkest < 255)  # Pure white is where nothing was scanned.
-        & (colours.max(1) - darkest <= _GLASS_TINT)
-        & (np.minimum(red, blue) - green <= _TINT)
-    )
-    if glassy.mean() < 0.01:
-        return [255] * 3
-    brightest = glassy & (green >= np.percentile(green[glassy], 90) - _TINT)
-    return [*map(int, np.median(colours[brightest], axis=0))]
-
-
-def _sample(image: Pixels) -> Pixels:
-    """Evenly spread pixels (n, channels), a few hundred thousand at most."""
-    skip = max(round((image.shape[0] * image.shape[1] / 3e5) ** 0.5), 1)
-    spread = image[::skip, ::skip]
-    return spread.reshape(spread.shape[0] * spread.shape[1], -1)

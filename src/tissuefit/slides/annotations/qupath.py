@@ -1,20 +1,25 @@
 """GeoJSON, as each version of QuPath writes it."""
 
+import ast
 import json
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import shapely
 
 from tissuefit.common.colours import Colour, unpack_colour
+from tissuefit.common.errors import TissuefitError
 from tissuefit.slides.annotations import shapes
 from tissuefit.slides.annotations.shapes import MAX_NESTING, Annotations, Area, Shape
 
-#: Run for a whole project, it writes ``<slide>.geojson`` beside each slide.
+#: Run for a whole project, it writes ``<slide>.geojson`` beside each slide. Where a file holds
+#: several images, each keeps what QuPath adds to its name: ``<slide> - Scene #2.geojson``.
 EXPORT_SCRIPT = (
     "exportObjectsToGeoJson(getAnnotationObjects(), "
-    'GeneralTools.toPath(getCurrentServer().getURIs()[0]).toString() + ".geojson", '
+    "GeneralTools.toPath(getCurrentServer().getURIs()[0]).toString() + "
+    '(getCurrentImageName().find(/(?<=\\.czi) - [\\w #]+/) ?: "") + ".geojson", '
     '"FEATURE_COLLECTION")'
 )
 _NOT_AREAS = {
@@ -22,24 +27,40 @@ _NOT_AREAS = {
     **dict.fromkeys(("LineString", "MultiLineString"), shapes.LINES),
 }
 #: Before version 0.3, an object's kind was in its id.
-_OLD_DETECTIONS = ("PathCellObject", "PathDetectionObject", "PathTileObject")
+_DETECTIONS = (
+    "cell",
+    "detection",
+    "tile",
+    "PathCellObject",
+    "PathDetectionObject",
+    "PathTileObject",
+)
+_ROOTS = ("root", "PathRootObject")
 
 
 def read_geojson(path: Path, content: bytes) -> Annotations:
     """A collection, a list, one feature or a bare geometry."""
-    found = Annotations(path, "QuPath GeoJSON", [], Counter())
-    # Python's parser, unlike the faster ones, takes the NaN that QuPath writes in measurements.
-    _collect(json.loads(content, object_hook=_compact), found, 0)
-    return found
+    planes = set()
 
-
-def _compact(node: dict[str, Any]) -> dict[str, Any]:
-    """Build each polygon as it is parsed, so that a file's points are never all held as lists."""
-    node.pop("measurements", None)
-    if node.get("type") in ("Polygon", "MultiPolygon") and "coordinates" in node:
+    def compact(node: dict[str, Any]) -> dict[str, Any]:
+        """Build each polygon as it is parsed, so that its points are never all held as lists."""
+        node.pop("measurements", None)
+        if node.get("type") not in ("Polygon", "MultiPolygon") or "coordinates" not in node:
+            return node
+        plane = node.get("plane") or {}
+        planes.add((plane.get("z", 0), plane.get("t", 0)))
         parts = [node["coordinates"]] if node["type"] == "Polygon" else node["coordinates"]
         return {"areas": [shapes.polygon(rings[0], rings[1:]) for rings in parts if rings]}
-    return node
+
+    found = Annotations(path, "QuPath GeoJSON", [], Counter())
+    # Python's parser, unlike the faster ones, takes the NaN that QuPath writes in measurements.
+    _collect(json.loads(content, object_hook=compact), found, 0)
+    if len(planes) > 1:
+        raise TissuefitError(
+            f"{path}: has shapes on {len(planes)} focal planes or time points, and a slide has "
+            "one. Export those of one plane."
+        )
+    return found
 
 
 def _collect(node: Any, found: Annotations, depth: int) -> None:
@@ -50,16 +71,19 @@ def _collect(node: Any, found: Annotations, depth: int) -> None:
             _collect(feature, found, depth + 1)
         return
     properties = node.get("properties") or {}
-    kind = properties.get("objectType") or properties.get("object_type")
-    geometry = node.get("geometry", node)
-    if kind in ("cell", "detection", "tile") or node.get("id") in _OLD_DETECTIONS:
+    kind = properties.get("objectType") or properties.get("object_type") or node.get("id")
+    if kind in _DETECTIONS:
         found.unused[shapes.DETECTIONS] += 1
         return
-    if geometry is not None and (areas := _areas(geometry, found.unused, depth)):
+    geometry = node.get("geometry") if "geometry" in node or "properties" in node else node
+    is_missing = properties.get("isMissing") in (True, "true", "True")
+    if geometry and kind not in _ROOTS and (areas := _areas(geometry, found.unused, depth)):
         area = areas[0] if len(areas) == 1 else shapely.multipolygons(areas)
+        classification = _classification(properties)
+        label = None if is_missing else _label(classification)
         name = _text(properties.get("name"))
-        found.shapes.append(Shape(area, _label(properties), name, _colour(properties)))
-    for child in properties.get("childObjects") or []:
+        found.shapes.append(Shape(area, label, name, _colour(classification), is_missing))
+    for child in [] if is_missing else properties.get("childObjects") or []:
         _collect(child, found, depth + 1)
 
 
@@ -76,16 +100,33 @@ def _areas(geometry: Any, unused: Counter[str], depth: int) -> list[Area]:
     return []
 
 
-def _label(properties: dict[str, Any]) -> str | None:
-    label = properties.get("classification")
-    if isinstance(label, dict):
-        label = label.get("name") or label.get("names")
-    return _text(": ".join(label) if isinstance(label, list) else label)
+def _classification(properties: dict[str, Any]) -> Any:
+    """Table libraries such as geopandas save it as the text of a dictionary."""
+    value = properties.get("classification")
+    if not (isinstance(value, str) and value.lstrip().startswith("{")):
+        return value
+    with suppress(ValueError):
+        return json.loads(value)
+    try:
+        return ast.literal_eval(value.strip())
+    except SyntaxError as error:
+        raise ValueError("a classification is neither a name nor a dictionary") from error
 
 
-def _colour(properties: dict[str, Any]) -> Colour | None:
+def _label(classification: Any) -> str | None:
+    """A derived class is named as QuPath shows it: ``Tumor: Positive``."""
+    if isinstance(classification, list):
+        return _text(": ".join(classification))
+    if not isinstance(classification, dict):
+        return _text(classification)
+    name = _label(classification.get("name") or classification.get("names"))
+    parent = _label(classification.get("parentClass"))
+    return f"{parent}: {name}" if parent and name and not name.startswith(f"{parent}:") else name
+
+
+def _colour(classification: Any) -> Colour | None:
     """QuPath writes a class's colour as three numbers, and before version 0.4 as one."""
-    match properties.get("classification"):
+    match classification:
         case {"color": [int(red), int(green), int(blue), *_]}:
             return red & 255, green & 255, blue & 255
         case {"colorRGB": int(packed)} | {"color": int(packed)}:

@@ -12,12 +12,12 @@ import shapely
 from tissuefit.common.colours import Colour
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Floats
+from tissuefit.slides.annotations.scenes import scene_corner
 from tissuefit.slides.slide import Slide
 
 #: A shapely polygon or multipolygon.
 Area: TypeAlias = Any
 
-MAX_SHAPES = 2_000_000
 MAX_NESTING = 50
 POINTS, LINES, DETECTIONS, FLAT = "points", "lines", "detections", "shapes with no area"
 #: QuPath's class for an outline that only says where to look.
@@ -33,6 +33,8 @@ class Shape(NamedTuple):
     name: str | None = None
     #: The colour of its class, if the file gives one.
     colour: Colour | None = None
+    #: Whether it is a core of a tissue microarray that was marked as missing.
+    is_missing: bool = False
 
     @property
     def is_exclusion(self) -> bool:
@@ -67,6 +69,8 @@ class Annotations:
         areas, frame = areas_of(self.shapes), shapely.box(0, 0, *slide.size)
         if not self.cropped and any(slide.origin):
             areas = shapely.transform(areas, lambda points: points - slide.origin)
+        if self.cropped and any(corner := scene_corner(self.path, slide)):
+            areas = shapely.transform(areas, lambda points: points + corner)
         shapely.prepare(frame)
         if 2 * np.count_nonzero(~shapely.intersects(frame, areas)) > len(areas):
             raise TissuefitError(
@@ -80,10 +84,6 @@ class Annotations:
     def repaired(self) -> "Annotations":
         """With outlines that cross themselves made valid, and those that enclose nothing gone."""
         areas = areas_of(self.shapes)
-        if len(areas) > MAX_SHAPES:
-            raise TissuefitError(
-                f"{self.path}: has over {MAX_SHAPES:,} shapes. Export annotations without cells."
-            )
         broken = ~shapely.is_valid(areas)
         areas[broken] = repair(areas[broken])
         shapes = [

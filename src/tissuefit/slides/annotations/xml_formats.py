@@ -1,5 +1,6 @@
-"""The XML of ASAP and of Aperio ImageScope."""
+"""The XML of ASAP, Aperio ImageScope and HALO."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,10 +16,16 @@ from tissuefit.slides.annotations.shapes import MAX_NESTING, Annotations, Area, 
 
 #: ASAP has no holes, so people draw them in a group. CAMELYON16 calls that group ``_2``.
 _EXCLUSION_GROUPS = {"_2", "exclude", "excluded", "exclusion", "exclusions"}
+#: CAMELYON16 has two groups that both mean tumour.
+_TUMOUR_GROUPS = {"_0": "Tumor", "_1": "Tumor"}
 _ASAP_NOT_AREAS = {"Dot": shapes.POINTS, "PointSet": shapes.POINTS, "Measurement": shapes.LINES}
 _APERIO_NOT_AREAS = {"3": shapes.LINES, "4": shapes.LINES, "5": shapes.POINTS}
+#: HALO writes Aperio's layout, with words for its kinds of shape.
+_APERIO_NOT_AREAS |= {"Ruler": shapes.LINES, "Pin": shapes.POINTS}
 _APERIO_ELLIPSE, _APERIO_ANALYSIS_LAYER = "2", "3"
 _ELLIPSE_POINTS = 128
+#: In pixels: how near each other the ends of a closed HALO outline are.
+_CLOSED_WITHIN = 1.5
 _KEPT = {"Annotation", "Attribute", "Group", "Region"}
 
 
@@ -87,7 +94,9 @@ def _asap(path: Path, root: _Element) -> Annotations:
         if kind in _ASAP_NOT_AREAS:
             found.unused[_ASAP_NOT_AREAS[kind]] += 1
             continue
-        label = f"{group}*" if group.lower() in _EXCLUSION_GROUPS else group
+        label = (
+            f"{group}*" if group.lower() in _EXCLUSION_GROUPS else _TUMOUR_GROUPS.get(group, group)
+        )
         area = _outline(drawn, box=kind == "Rectangle")
         found.shapes.append(
             Shape(area, None if label in {"", "None"} else label, colour=colours.get(group))
@@ -118,6 +127,8 @@ def _aperio(path: Path, root: _Element) -> Annotations:
                 found.unused[shapes.DETECTIONS] += 1
             elif kind in _APERIO_NOT_AREAS:
                 found.unused[_APERIO_NOT_AREAS[kind]] += 1
+            elif kind == "Polygon" and _is_open(region):
+                found.unused[shapes.LINES] += 1
             else:
                 area = _outline(region, box=kind in {"1", _APERIO_ELLIPSE, "Rectangle", "Ellipse"})
                 if kind in {_APERIO_ELLIPSE, "Ellipse"} and len(region.points) == 2:
@@ -129,6 +140,12 @@ def _aperio(path: Path, root: _Element) -> Annotations:
                 )
         found.shapes.extend(_without(drawn, holes))
     return found
+
+
+def _is_open(region: _Element) -> bool:
+    """HALO calls its lines polygons too, and repeats the first point of one that is closed."""
+    points = region.points
+    return bool(points) and math.dist(points[0][1:], points[-1][1:]) > _CLOSED_WITHIN
 
 
 def _aperio_label(layer: _Element, region: _Element) -> str:

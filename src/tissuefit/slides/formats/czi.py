@@ -11,7 +11,7 @@ from tissuefit.common.errors import TissuefitError, explained, reason
 from tissuefit.common.types import Pixels, Size
 from tissuefit.slides.pixels import resample
 from tissuefit.slides.scale import Mpp
-from tissuefit.slides.slide import Slide, UnreadableError, not_brightfield
+from tissuefit.slides.slide import Scene, Slide, UnreadableError, not_brightfield
 
 _TILE_CACHE_BYTES = 256 << 20
 _WHITE = (1.0, 1.0, 1.0)
@@ -25,7 +25,9 @@ class CziSlide(Slide):
         kinds = RuntimeError, ValueError, ElementTree.ParseError
         with explained(f"{path}: cannot be read as CZI", remedy, *kinds):
             cache = czi.CacheOptions(czi.CacheType.Standard, _TILE_CACHE_BYTES)
-            self._file = czi.CziReader(str(path), cache_options=cache)
+            # Without its mask, a tile of the pyramid paints its blank part over the next scene.
+            options = czi.ReaderOptions(enable_mask_awareness=True)
+            self._file = czi.CziReader(str(path), cache_options=cache, reader_options=options)
             kinds_of_pixel = list(self._file.pixel_types.values())
             if not all(kind.startswith("Bgr") for kind in kinds_of_pixel):
                 raise not_brightfield(path, "holds grey-level channels")
@@ -37,6 +39,15 @@ class CziSlide(Slide):
                 )
             self._bounds = self._file.total_bounding_rectangle_no_pyramid
             metadata = ElementTree.fromstring(self._file.raw_metadata)
+            names = {s.get("Index"): s.get("Name") for s in metadata.iterfind(".//Scenes/Scene")}
+            self.scenes = {
+                index + 1: Scene(
+                    names.get(str(index)) or "", x - self._bounds.x, y - self._bounds.y, *size
+                )
+                for index, (x, y, *size) in sorted(
+                    self._file.scenes_bounding_rectangle_no_pyramid.items()
+                )
+            }
             size = self._bounds.w, self._bounds.h
             super().__init__(path, size, self._stored_downsamples(), _mpp(metadata))
         microscope = metadata.find(".//Instrument/Microscopes/Microscope")

@@ -1,13 +1,15 @@
 """The full-resolution JPEG tiles of an SVS or tiled TIFF, three times faster than OpenSlide."""
 
+import math
 from functools import lru_cache
 from pathlib import Path
 
 import simplejpeg
-from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from tissuefit.common.types import Pixels, Size
 from tissuefit.slides.formats.tiles import assemble
+from tissuefit.slides.pixels import MAX_DECODED_PIXELS
 
 _CACHE_BYTES = 128 << 20
 #: Adobe's marker, which tells a decoder that the channels are RGB and not YCbCr.
@@ -25,9 +27,7 @@ class JpegTiles:
                 raise ValueError("it has no JPEG tiles")
             self._places = list(zip(page.dataoffsets, page.databytecounts, strict=True))
             self._tile, self._whole = (page.tilewidth, page.tilelength), page.shape[1::-1]
-            # A tile's stream goes on from the tables' own, without the markers between them.
-            tables = (page.jpegtables or b"")[2:-2]
-            self._start = b"\xff\xd8" + _IS_RGB * (page.photometric == PHOTOMETRIC.RGB) + tables
+            self._start = stream_start(page)
         count = max(_CACHE_BYTES // (3 * page.tilewidth * page.tilelength), 1)
         self._tile_at = lru_cache(count)(self._decode)
 
@@ -43,10 +43,25 @@ class JpegTiles:
         with self._path.open("rb", buffering=0) as file:
             file.seek(offset)
             stream = file.read(count)
-        if not stream.startswith(b"\xff\xd8"):
-            raise ValueError("a tile is missing")
-        stream = self._start + stream[2:]
-        if simplejpeg.decode_jpeg_header(stream)[1::-1] != self._tile:
+        pixels = decode_strictly(self._start, stream)
+        if pixels.shape[1::-1] != self._tile:
             raise ValueError("a tile has another size")
-        pixels: Pixels = simplejpeg.decode_jpeg(stream, strict=True)
         return pixels
+
+
+def stream_start(page: TiffPage) -> bytes:
+    """What comes before each tile's stream: its colour space, and the page's shared tables."""
+    tables = (page.jpegtables or b"")[2:-2]
+    is_rgb = page.photometric == PHOTOMETRIC.RGB and page.shaped[-1] == 3
+    return b"\xff\xd8" + _IS_RGB * is_rgb + tables
+
+
+def decode_strictly(start: bytes, stream: bytes) -> Pixels:
+    """Raises ``ValueError`` even at damage that a decoder would paint over."""
+    if not stream.startswith(b"\xff\xd8"):
+        raise ValueError("a tile is missing")
+    stream = start + stream[2:]
+    if math.prod(simplejpeg.decode_jpeg_header(stream)[:2]) > MAX_DECODED_PIXELS:
+        raise ValueError("a tile is too large")
+    pixels: Pixels = simplejpeg.decode_jpeg(stream, strict=True)
+    return pixels

@@ -1,5 +1,7 @@
 """Whatever OpenSlide reads."""
 
+import math
+import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -7,10 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import openslide
+from tifffile import TiffFile
 
-from tissuefit.common.errors import explained, reason
+from tissuefit.common.errors import TissuefitError, reason
 from tissuefit.common.types import Pixels, Size
+from tissuefit.slides.formats import dicom
 from tissuefit.slides.formats.jpeg_tiles import JpegTiles
+from tissuefit.slides.formats.levels import downsample_of
 from tissuefit.slides.pixels import to_rgb
 from tissuefit.slides.slide import Slide, UnreadableError
 
@@ -27,28 +32,55 @@ _MODELS_AND_SERIALS = (
 
 
 class ScannerSlide(Slide):
-    """A slide read by OpenSlide, cropped to its scanned area."""
+    """A slide read by OpenSlide, cropped to its scanned area where QuPath crops it.
 
-    def __init__(self, path: Path) -> None:
+    Args:
+        downsamples: For a plain TIFF, that of each level that is to be used, by the level's size.
+    """
+
+    def __init__(self, path: Path, downsamples: Mapping[Size, float] | None = None) -> None:
         self.path = path
         self._handle = self._open()
         self._tags = tags = dict(self._handle.properties)
         width, height = self._handle.dimensions
+        self._openslide_downsamples = self._handle.level_downsamples
+        # QuPath's OpenSlide gives a plain TIFF no bounds, though later releases do.
+        bounds = {} if tags["openslide.vendor"] == "generic-tiff" else tags
         left, top, width, height = (
-            int(tags.get(f"openslide.bounds-{name}", whole))
+            int(bounds.get(f"openslide.bounds-{name}", whole))
             for name, whole in {"x": 0, "y": 0, "width": width, "height": height}.items()
         )
         self.origin = left, top
         self.scanner = _scanner(tags)
-        self.series = tags.get("dicom.SeriesInstanceUID")
         mpp_x, mpp_y = tags.get("openslide.mpp-x"), tags.get("openslide.mpp-y")
         mpp = (float(mpp_x), float(mpp_y)) if mpp_x and mpp_y else None
-        super().__init__(path, (width, height), self._handle.level_downsamples, mpp)
+        usable = self._usable_levels(downsamples)
+        self._levels = sorted(usable, key=lambda level: usable[level])
+        super().__init__(path, (width, height), tuple(sorted(usable.values())), mpp)
+
+    def _usable_levels(self, known: Mapping[Size, float] | None) -> dict[int, float]:
+        """The downsample of each of OpenSlide's levels that has a sure one."""
+        sizes = self._handle.level_dimensions
+        if known is not None:
+            return {level: known[size] for level, size in enumerate(sizes) if size in known}
+        if self._tags["openslide.vendor"] != "dicom":
+            return dict(enumerate(self._openslide_downsamples))
+        spacings, usable = dicom.level_spacings(self.path), {0: 1.0}
+        for level, size in enumerate(sizes[1:], 1):
+            recorded = spacings.get(size, 0) / spacings.get(sizes[0], math.inf)
+            if downsample := downsample_of(size, sizes[0], self._tile_size_of(level), recorded):
+                usable[level] = float(downsample)
+        return usable
 
     def _open(self) -> openslide.OpenSlide:
-        problem, remedy = f"{self.path}: the slide is damaged", "Copy or scan it again."
-        with explained(problem, remedy, openslide.OpenSlideError):
+        try:
             handle = openslide.OpenSlide(self.path)
+        except openslide.OpenSlideError as error:
+            if _is_whole_tiff(self.path):
+                raise unsupported(self.path, reason(error)) from error
+            raise TissuefitError(
+                f"{self.path}: the slide is damaged ({reason(error)}). Copy or scan it again."
+            ) from error
         # One row of patches ends inside a row of tiles, which the next row needs again.
         handle.set_cache(openslide.OpenSlideCache(_TILE_CACHE_BYTES))
         return handle
@@ -56,7 +88,7 @@ class ScannerSlide(Slide):
     @cached_property
     def _tiles(self) -> JpegTiles | None:
         """A quicker way to the full resolution, if it gives the very pixels that OpenSlide does."""
-        if self._tags["openslide.vendor"] in {"aperio", "generic-tiff"}:
+        if self._tags["openslide.vendor"] in {"aperio", "generic-tiff"} and not any(self.origin):
             probe = self.size[0] // 2, self.size[1] // 2, (64, 64)
             with suppress(*_UNUSUAL, UnreadableError):
                 tiles = JpegTiles(self.path)
@@ -71,7 +103,8 @@ class ScannerSlide(Slide):
         return self._through_openslide(level, left, top, size)
 
     def _through_openslide(self, level: int, left: int, top: int, size: Size) -> Pixels:
-        downsample = self.downsamples[level]
+        level = self._levels[level]
+        downsample = self._openslide_downsamples[level]  # It divides by this, right or wrong.
         corner = self.origin[0] + round(left * downsample), self.origin[1] + round(top * downsample)
         try:
             return to_rgb(self._handle.read_region(corner, level, size))
@@ -87,6 +120,9 @@ class ScannerSlide(Slide):
             self._handle = handle
 
     def _tile_size(self, level: int) -> Size:
+        return self._tile_size_of(self._levels[level])
+
+    def _tile_size_of(self, level: int) -> Size:
         width, height = (
             int(self._tags.get(f"openslide.level[{level}].tile-{side}", 256))
             for side in ("width", "height")
@@ -97,6 +133,24 @@ class ScannerSlide(Slide):
         self._handle.close()
         if tiles := vars(self).get("_tiles"):
             tiles.close()
+
+
+def unsupported(path: Path, cause: str) -> TissuefitError:
+    return TissuefitError(
+        f"{path}: this kind of file is unsupported by OpenSlide ({cause}). Export it from the "
+        "scanner's software as OME-TIFF or a tiled TIFF."
+    )
+
+
+def _is_whole_tiff(path: Path) -> bool:
+    """Whether it has a TIFF's structure, and was not cut short."""
+    with suppress(*_UNUSUAL, struct.error), TiffFile(path) as file:
+        pages = [page.aspage() for page in file.pages]
+        ends = (np.add(page.dataoffsets, page.databytecounts).max() for page in pages)
+        file.filehandle.seek(file.pages.next_page_offset or 0)
+        has_last_page = not any(file.filehandle.read(file.tiff.offsetsize))
+        return has_last_page and max(ends) <= file.filehandle.size
+    return False
 
 
 def _scanner(tags: Mapping[str, str]) -> str | None:

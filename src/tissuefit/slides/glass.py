@@ -1,0 +1,93 @@
+"""What a slide's bare glass looks like, and whether the slide is a brightfield scan at all."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from tissuefit.common.errors import TissuefitError
+from tissuefit.common.types import Bools, Pixels
+from tissuefit.slides.morphology import NEIGHBOURS, disc
+from tissuefit.slides.slide import not_brightfield
+
+#: Grey levels by which a colour must differ from that of glass to count as a stain.
+TINT = 10
+#: Glass is at least this bright in every channel, and no more tinted or uneven than this.
+GLASS_BRIGHTNESS, _GLASS_TINT, _GLASS_UNEVENNESS = 150, 40, 6
+#: Some scanners fill what they skip with black, which is darker than any stain.
+BLACK = 6
+#: Even the densest stain is brighter than the first on average, and than the second in every
+#: channel of most pixels. A fluorescent dye is dark in at least one channel.
+_DARK_FIELD, _DENSEST_STAIN = 40, 80
+#: A shadow is brighter than black ink, and yellowed glass absorbs less blue than DAB does.
+_SHADOW_BRIGHTNESS, _YELLOWEST = 120, 70
+_DISCOLOURED_MICRONS = 70
+
+
+def glass_colour(overview: Pixels) -> list[int]:
+    """The colour of the brightest even area that is not pink, or white if there is none."""
+    unevenness = cv2.morphologyEx(cv2.extractChannel(overview, 1), cv2.MORPH_GRADIENT, NEIGHBOURS)
+    colours = _sample(overview).astype(int)
+    red, green, blue = colours.T
+    darkest = colours.min(1)
+    glassy = (
+        (_sample(np.asarray(unevenness))[:, 0] <= _GLASS_UNEVENNESS)
+        & (darkest >= GLASS_BRIGHTNESS)
+        & (darkest < 255)  # Pure white is where nothing was scanned.
+        & (colours.max(1) - darkest <= _GLASS_TINT)
+        & (np.minimum(red, blue) - green <= TINT)
+    )
+    if glassy.sum() <= 0.01 * np.sum(colours.max(1) > BLACK):
+        return [255] * 3
+    brightest = glassy & (green >= np.percentile(green[glassy], 90) - TINT)
+    return [*map(int, np.median(colours[brightest], axis=0))]
+
+
+def find_discoloured(overview: Pixels, glass: list[int], microns_per_pixel: float) -> Bools:
+    """Glass that is yellowed or in shadow: wide, even areas that are yellow or grey."""
+    planes = cv2.split(overview)
+    red, green, blue = (
+        level - plane.astype(np.int16) for plane, level in zip(planes, glass, strict=True)
+    )
+    # Haematoxylin and eosin both absorb more green than blue.
+    has_its_colour = (
+        (np.maximum(red, green) - blue <= TINT // 2)
+        & (blue - red <= _YELLOWEST)
+        & (planes[2] > _SHADOW_BRIGHTNESS)
+    )
+    is_even = cv2.morphologyEx(planes[1], cv2.MORPH_GRADIENT, NEIGHBOURS) <= _GLASS_UNEVENNESS
+    width = disc(_DISCOLOURED_MICRONS / microns_per_pixel)
+    wide = cv2.morphologyEx((has_its_colour & is_even).view(np.uint8), cv2.MORPH_OPEN, width)
+    return np.asarray((cv2.dilate(wide, NEIGHBOURS) > 0) & has_its_colour)
+
+
+def check_brightfield(path: Path, pixels: Pixels) -> None:
+    """Refuse fluorescence, and a scan whose colours were decoded wrongly."""
+    colours = _sample(pixels)
+    scanned = colours[colours.max(1) > BLACK]
+    if colours.mean() <= _DARK_FIELD and not (
+        len(scanned) and np.median(scanned.min(1)) > _DENSEST_STAIN
+    ):
+        raise not_brightfield(path, "is mostly black, as fluorescence is")
+    if _has_false_colours(scanned[scanned.min(1) < 255]):
+        raise TissuefitError(
+            f"{path}: its colours are false, as the file confuses YCbCr with RGB. Convert it again "
+            "with the right photometric interpretation, or use the scanner's own file."
+        )
+
+
+def _has_false_colours(colours: Pixels) -> bool:
+    """White is salmon if YCbCr is read as RGB, and magenta if RGB is read as YCbCr."""
+    if not len(colours) or np.mean(colours.min(1) > 190) > 0.001:
+        return False
+    brightness = colours[:, 0].astype(int) - colours[:, 1]
+    red, green, blue = np.median(colours[brightness >= np.percentile(brightness, 98)], axis=0)
+    is_salmon = red > 200 and abs(green - 128) < 10 and abs(blue - 128) < 12
+    return bool(is_salmon or min(red, blue) > 250)
+
+
+def _sample(image: Pixels) -> Pixels:
+    """Evenly spread pixels (n, channels), a few hundred thousand at most."""
+    skip = max(round((image.shape[0] * image.shape[1] / 3e5) ** 0.5), 1)
+    spread = image[::skip, ::skip]
+    return spread.reshape(spread.shape[0] * spread.shape[1], -1)

@@ -1,0 +1,120 @@
+"""What makes a slide the same slide: its content first, and then its place."""
+
+import hashlib
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tissuefit.common.inputs import children
+from tissuefit.slides.formats import dicom
+
+_SAMPLES, _SAMPLE_BYTES = 32, 1 << 17
+
+
+class SlideIdentity(NamedTuple):
+    """What a result records of its slide. Places are hashes, so it shows no path.
+
+    Attributes:
+        file: The file's name.
+        fingerprint: Of its content, or None if it could not be opened.
+        place: Where the file lay.
+        folders: The folder that held it, and then each folder above that.
+    """
+
+    file: str
+    fingerprint: str | None
+    place: str | None = None
+    folders: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, path: Path, fingerprint: str | None) -> "SlideIdentity":
+        folders = map(_hash, Path(os.path.abspath(path)).parents)
+        return cls(path.name, fingerprint, place_of(path), tuple(folders))
+
+
+def files_of(path: Path) -> list[Path]:
+    """All the files that hold a slide. The first is the same, whichever of them is given."""
+    if path.suffix.lower() == ".mrxs" and (folder := path.with_suffix("")).is_dir():
+        return [path, *children(folder)]
+    return dicom.series_of(path) if dicom.is_dicom(path) else [path]
+
+
+def fingerprint(path: Path) -> str:
+    """Tells one slide's content from another's."""
+    return sample_hash(files_of(path)[0])
+
+
+def sample_hash(file: Path) -> str:
+    """A hash of a file's length, and of samples that are spread through it."""
+    size = file.stat().st_size
+    digest = hashlib.sha256(b"%d" % size)
+    with file.open("rb") as opened:
+        for offset in np.linspace(0, max(size - _SAMPLE_BYTES, 0), _SAMPLES).astype(int).tolist():
+            opened.seek(offset)
+            digest.update(opened.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:16]
+
+
+def last_modified(path: Path) -> str:
+    """Changes when any of a slide's files is written to, added or removed."""
+    return str(sum(file.stat().st_mtime_ns for file in files_of(path.expanduser())))
+
+
+def place_of(path: Path) -> str:
+    return _hash(os.path.realpath(path))
+
+
+def find_gone(
+    earlier: Mapping[str, SlideIdentity], slides: Collection[Path], searched: Iterable[Path]
+) -> set[str]:
+    """The earlier slides that are missing from the folders of these, or from those searched."""
+    places = set(map(place_of, slides))
+    roots = {_hash(os.path.abspath(folder)) for folder in searched}
+    beside = {_hash(os.path.abspath(path.parent)): path.parent for path in slides}
+
+    def is_gone(old: SlideIdentity) -> bool:
+        if not old.folders or old.place in places:
+            return False
+        if folder := beside.get(old.folders[0]):
+            return not (folder / old.file).exists()
+        return not roots.isdisjoint(old.folders)
+
+    return {name for name, old in earlier.items() if is_gone(old)}
+
+
+def recognise(
+    slides: Mapping[Path, SlideIdentity],
+    earlier: Mapping[str, SlideIdentity],
+    gone: Collection[str],
+    *,
+    rescans: bool,
+) -> dict[Path, str]:
+    """For each slide that is one of the ``earlier`` ones, that one's name. None is used twice.
+
+    A slide is known by its place and content together, or else by its content, if it has kept its
+    file name or its earlier file is ``gone``.
+
+    Args:
+        rescans: Whether another scan in a slide's place counts as that slide.
+    """
+    rules: list[Callable[[SlideIdentity, bool], object]] = [
+        lambda its, is_gone: its.place and (its.place, None if rescans else its.fingerprint),
+        lambda its, is_gone: its.fingerprint and (its.fingerprint, its.file),
+        lambda its, is_gone: is_gone and its.fingerprint,
+    ]
+    names: dict[Path, str] = {}
+    unclaimed = dict(earlier)
+    for key_of in rules:
+        by_key = {key_of(old, name in gone): name for name, old in unclaimed.items()}
+        for path, its in slides.items():
+            if path not in names and (key := key_of(its, True)) and key in by_key:
+                names[path] = by_key.pop(key)
+                del unclaimed[names[path]]
+    return names
+
+
+def _hash(path: str | Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
