@@ -86,6 +86,7 @@ class Model:
         data: Data,
         *,
         replace: bool = False,
+        new_classes: bool = False,
         classifier: str | None = None,
         levels: Sequence[int] | None = None,
         training: Training | None = None,
@@ -101,11 +102,13 @@ class Model:
 
         Args:
             replace: Learn the head from the new data alone.
+            new_classes: Go on even if the data has none of the model's classes.
             training: With ``replace``, fine-tune the encoder on the new data first.
         """
-        change = Change(replace, classifier, levels, training, balance, augment, seed)
+        change = Change(replace, classifier, levels, training, balance, augment, seed, new_classes)
         change.check(self._classifier)
-        labelled = read_labelled(data, Selection.of(**selection), self._classifier.geometry)
+        chosen = Selection.of(seed=seed, **selection)
+        labelled = read_labelled(data, chosen, self._classifier.geometry)
         return Model(update(self._classifier, labelled, change))
 
     @property
@@ -262,7 +265,7 @@ def fit(
         method: ``"auto"``, our best, or ``"pdbl"``, ``"handcrafted"``, ``"transfer"``,
             ``"finetune"`` or ``"scratch"``.
         fast: Short for ``method="fast"``, which fits in about half the time.
-        encoder: A short name, a timm or ``hf-hub:`` name, a local folder or safetensors file,
+        encoder: A short name, a timm or ``hf-hub:`` name, a local folder or weights file,
             or a ``torch.nn.Module``. By default, the method's own.
         classifier: A name with any settings, such as ``"svm:kernel=rbf,C=5"``.
         levels: The sizes to which each patch is resized. By default, the method's own.
@@ -284,9 +287,8 @@ def fit(
         method, encoder, levels, stages, classifier, balance, augment, training, seed, int8, device
     )
     normalisation = check_method(stain) if stain else None
-    labelled = read_labelled(
-        data, chosen := Selection.of(**selection), None, patch_size, target_mpp
-    )
+    chosen = Selection.of(seed=seed, **selection)
+    labelled = read_labelled(data, chosen, None, patch_size, target_mpp)
     if chosen.magnification is None:
         fitting.warn_of_pooling(labelled)
     with workers_of(scheduler) as workers:
@@ -306,9 +308,10 @@ def load(path: PathLike, *, encoder: nn.Module | None = None, device: str = "aut
     if encoder is not None and not is_users:
         raise TissuefitError(f"{path}: was not fitted on a module of your own. Leave out encoder.")
     if isinstance(extractor, Compiled):
-        extractor.module, extractor.device = encoder, device
+        extractor.module = encoder
+        extractor.run_on(device)
     if classifier.dense:
-        classifier.dense.extractor.device = device
+        classifier.dense.extractor.run_on(device)
     return Model(classifier)
 
 
@@ -355,7 +358,7 @@ def embed(
 def info(path: PathLike) -> dict[str, Any]:
     """Describe a model file, a slide or an annotation file."""
     file = existing(path)
-    if drawn.SUFFIX.search(file.name) or file.suffix.lower() in drawn.PROJECT_SUFFIXES:
+    if drawn.is_annotation_file(file):
         return drawn.describe(drawn.read_annotations(file))
     if tfit.is_model_file(file):
         return load(path).info()

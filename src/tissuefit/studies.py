@@ -67,7 +67,7 @@ def compare(
     plans = plans_for(base, _listed(methods), _listed(encoders), _listed(classifiers), training)
     design, chosen = (
         Design(folds, hold_out, fold_column, _listed(by), seed),
-        Selection.of(**selection),
+        Selection.of(seed=seed, **selection),
     )
     labelled = read_labelled(data, chosen, None, patch_size, target_mpp)
     sides = ["train"] * len(labelled.examples)

@@ -96,7 +96,7 @@ FIT = "-o new/n.tfit --encoder encoder --levels 56"
         ("predict m.tfit hollow/empty -o p.csv", "empty: holds no images"),
         ("predict m.tfit train -o m.tfit --overwrite", "m.tfit: is also an input"),
         ("predict two.tif train -o p.csv", "two.tif: is damaged, or is not a tissuefit model"),
-        ("evaluate m.tfit other -o new", "'green' is not one of the model's"),
+        ("evaluate m.tfit other -o new", "the model lacks: 'green'"),
         ("evaluate m.tfit train -o two.tif", "cannot be written"),
         ("map absent.tfit two.tif -o new", "absent.tfit: no such file"),
         ("map m.tfit plain.png -o new", "plain.png: has no usable scale"),

@@ -29,10 +29,12 @@ def read(data, **selection):
 
 
 @pytest.fixture
-def folder(tmp_path, slide):
-    for name in ("a", "b"):
+def folder(tmp_path, picture):
+    for shade, name in enumerate("ab"):
         write_geojson(tmp_path / "in" / f"{name}.geojson", *DRAWN)
-        shutil.copy(slide, tmp_path / "in" / f"{name}.tif")
+        pixels = picture.copy()
+        pixels[0, 0] = 240 + shade  # Copies of one scan would be one group.
+        write_slide(tmp_path / "in" / f"{name}.tif", pixels, 0.5, 2, "zlib")
     return tmp_path / "in"
 
 

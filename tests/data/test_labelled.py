@@ -60,7 +60,7 @@ def test_tables_as_people_save_them(folder, text):
         (CLEAN + "blue/0.png,blue,p1,more\n", "more cells"),
         (CLEAN.replace(",pink,", ",Blue,"), "letter case"),
         (CLEAN.replace("p1", '"p1'), "open quotes"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (bytes(range(256)), "no header"),
         (CLEAN.replace(",pink,", ",pink\x1b,"), "not plain text"),
     ],
 )

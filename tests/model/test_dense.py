@@ -255,3 +255,12 @@ def test_an_altered_decoder_is_refused(fitted, tmp_path):
     tissuefit.Model(replace(fitted._classifier, dense=altered)).save(tmp_path / "m.tfit")
     with pytest.raises(TissuefitError, match="altered"):
         mapped(tissuefit.load(tmp_path / "m.tfit"), section(100)[0], tmp_path)
+
+
+def test_any_vision_transformer_gets_a_dense_head(tiny_vit, tiny_resnet, tmp_path):
+    data, (pixels, truth) = write_sections(tmp_path / "data", range(3)), section(50)
+    tissuefit.fit(data, encoder=tiny_vit, mpp=1, patch_size=56).save(tmp_path / "m.tfit")
+    with zipfile.ZipFile(tmp_path / "m.tfit") as archive:
+        assert sum("encoder" in name for name in archive.namelist()) == 1
+    assert accuracy(mapped(tissuefit.load(tmp_path / "m.tfit"), pixels, tmp_path), truth) > 0.9
+    assert not tissuefit.fit(data, encoder=tiny_resnet, mpp=1, patch_size=56).info()["dense_head"]

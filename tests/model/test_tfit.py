@@ -82,7 +82,7 @@ def test_a_bundled_model_needs_no_network_and_another_says_so(tmp_path):
 
     refused = predict(STORED / "version-1-pdbl.tfit")
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
-    assert "timm/resnet18.a1_in1k/model.safetensors: could not be downloaded" in refused.stderr
+    assert "timm/resnet18.a1_in1k: could not be downloaded" in refused.stderr
     assert predict(tmp_path / "bundled.tfit").returncode == 0
 
 

@@ -134,7 +134,7 @@ def test_an_unfamiliar_image_is_scored_and_doubted_until_it_is_learnt(model, uns
     assert strange.probabilities.max() < 0.6 < known.probabilities.max(1).min()
     for index in range(8):
         save(tmp_path / "striped" / f"{index}.png", np.roll(stripes(), index, 0))
-    updated = model.update(tmp_path)
+    updated = model.update(tmp_path, new_classes=True)
     assert updated.predict([stripes(), *known.paths]).unfamiliarity.max() < 1
 
 
@@ -149,7 +149,9 @@ def test_unfamiliar_tissue_is_measured_apart_and_suggested(model, strange_slide,
     summary = model.map_all(strange_slide, tmp_path, ratios="R=blue/(blue+pink+purple)")["s"]
     [row] = read_csv(tmp_path / "slides.csv")
     assert summary["unfamiliar_share"] == pytest.approx(1 / 3, abs=0.04)
-    assert [float(row["R"]), float(row["weighted_R"])] == pytest.approx([0.5, 0.5], abs=0.04)
+    assert (row["status"], row["R"], row["weighted_R"]) == ("unfamiliar tissue", "NA", "NA")
+    partial = [float(row["partial_R"]), float(row["partial_weighted_R"])]
+    assert partial == pytest.approx([0.5, 0.5], abs=0.04)
     for kind in ("area_px", "weighted_area_px"):
         counted = sum(areas[kind] for areas in summary["classes"].values())
         assert counted + float(summary["unfamiliar_area_px"]) == pytest.approx(840 * 560, rel=1e-3)
@@ -158,6 +160,9 @@ def test_unfamiliar_tissue_is_measured_apart_and_suggested(model, strange_slide,
     marked = [f for f in features if f["properties"]["classification"]["name"] == "Unfamiliar"]
     area = shapely.union_all([shapely.geometry.shape(f["geometry"]) for f in marked])
     assert {f["properties"]["predicted"] for f in marked} <= set(model.classes)
+    assert all(
+        f["properties"]["metadata"] == {"predicted": f["properties"]["predicted"]} for f in marked
+    )
     assert area.area == pytest.approx(summary["unfamiliar_area_px"], rel=0.01)
     assert summary["suggestions"][0]["reason"] == "unfamiliar"
     assert area.contains(shapely.box(*summary["suggestions"][0]["box"]).centroid)

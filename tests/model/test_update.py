@@ -40,7 +40,7 @@ def test_merged_updates_equal_a_fit_on_the_union(fit, labs, tmp_path, classifier
     model = fit(labs[0], classifier=classifier)
     for lab in labs[1:]:
         model.save(tmp_path / "m.tfit", overwrite=True)
-        model = tissuefit.load(tmp_path / "m.tfit").update(lab)
+        model = tissuefit.load(tmp_path / "m.tfit").update(lab, new_classes=True)
     union = fit(labs, classifier=classifier)
     assert model.info()["training_images"] == union.info()["training_images"] == [9, 45, 15]
     np.testing.assert_allclose(
@@ -50,12 +50,15 @@ def test_merged_updates_equal_a_fit_on_the_union(fit, labs, tmp_path, classifier
 
 
 def test_a_merge_augments_the_new_data_as_the_old_was(fit, labs):
-    merged, union = fit(labs[0], augment=True).update(labs[2]), fit(labs[::2], augment=True)
+    merged, union = (
+        fit(labs[0], augment=True).update(labs[2], new_classes=True),
+        fit(labs[::2], augment=True),
+    )
     np.testing.assert_allclose(scores(merged), scores(union), atol=0.02)
 
 
 def test_a_new_class_is_mapped_and_measured(fit, labs, slide):
-    areas = fit(labs[0]).update(labs[2]).map(slide).areas["blue"]
+    areas = fit(labs[0]).update(labs[2], new_classes=True).map(slide).areas["blue"]
     assert [areas["share"], areas["weighted_share"]] == pytest.approx([5 / 8] * 2, abs=0.08)
 
 
@@ -102,7 +105,9 @@ def test_a_version_1_model_takes_a_new_head_but_cannot_merge(tmp_path):
 @pytest.mark.filterwarnings("ignore:The stain of")
 def test_a_stored_version_2_summary_still_merges(tmp_path):
     model = tissuefit.load(STORED / "version-2-summary.tfit", device="torch-cpu")
-    updated = model.update(write_classes(tmp_path, 4, names=["blue"], size=(32, 32)))
+    updated = model.update(
+        write_classes(tmp_path, 4, names=["blue"], size=(32, 32)), new_classes=True
+    )
     assert updated.info()["training_images"] == [4, 6, 6, 6]
     assert updated.predict(tissue("blue", 32, 32, 99)).labels == ["blue"]
 

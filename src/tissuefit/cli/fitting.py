@@ -77,6 +77,9 @@ def update(
     replace: Annotated[
         bool, Option("--replace", help="Learn the head from the new data alone, and do not merge.")
     ] = False,
+    new_classes: Annotated[
+        bool, Option("--new-classes", help="Go on even if the data has no class of the model's.")
+    ] = False,
     classifier: options.Classifier = None,
     levels: options.Levels = None,
     mpp: options.Mpp = None,
@@ -106,6 +109,7 @@ def update(
     updated = tissuefit.load(model, device=device).update(
         data,
         replace=replace,
+        new_classes=new_classes,
         classifier=classifier,
         levels=options.sizes(levels),
         balance=balance,

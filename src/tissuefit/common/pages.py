@@ -25,4 +25,4 @@ def render_page(template: str, model: Mapping[str, Any] | None, /, **values: obj
     pages.filters["thousands"] = lambda value: f"{value:,}"
     pairs = zip(model["classes"], model["colors"], strict=True) if model else ()
     colours = {name: hex_code(colour) for name, colour in pairs}
-    return pages.get_template(template).render(values, model=model, colours=colours)
+    return pages.get_template(template).render({"colours": colours, **values}, model=model)

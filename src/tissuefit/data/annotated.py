@@ -11,23 +11,24 @@ import numpy as np
 import shapely
 
 from tissuefit.common.colours import Colour
+from tissuefit.common.errors import TissuefitError
 from tissuefit.common.inputs import existing, some
 from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Size
 from tissuefit.data.classes import Renaming, check_count
 from tissuefit.data.example import Example, Scan, SlidePatch
+from tissuefit.data.groups import group_key
 from tissuefit.data.mask_files import is_mask
 from tissuefit.data.masks import MaskReader
 from tissuefit.data.slide_list import Listed
 from tissuefit.data.table import column_name
 from tissuefit.slides.annotations.files import read_annotations, untrained
 from tissuefit.slides.annotations.layers import Layers, settle
-from tissuefit.slides.annotations.shapes import Area, Shape, is_ignored
+from tissuefit.slides.annotations.shapes import Area, Shape, areas_of, is_ignored
+from tissuefit.slides.glass import check_brightfield
 from tissuefit.slides.readers import open_slide, stem_of
 from tissuefit.slides.scale import StatedScale
-from tissuefit.slides.slide import not_brightfield
-from tissuefit.slides.tissue import is_brightfield
 from tissuefit.slides.view import View
 
 #: Of a class's area. Less than this is the sliver between two outlines that were meant to meet.
@@ -89,7 +90,24 @@ def read_slides(
     for kind, counts in unused.items():
         warnings.warn(f"Left out {counts.total():,} {kind}, in {some(list(counts))}.", stacklevel=2)
     check_count({name for slide in annotated for name in slide.areas}, str(slides[0].path.parent))
-    return [slide for slide in annotated if slide.areas]
+    return _with_one_group_for_each_scan([slide for slide in annotated if slide.areas])
+
+
+def _with_one_group_for_each_scan(slides: Sequence[AnnotatedSlide]) -> list[AnnotatedSlide]:
+    """Copies of a scan share a group, so that one is never tested by a fold that learnt another."""
+    firsts: dict[str, AnnotatedSlide] = {}
+    for slide in sorted(slides, key=lambda slide: not slide.has_patient):
+        first = firsts.setdefault(slide.scan.fingerprint, slide)
+        if slide.has_patient and group_key(slide.group) != group_key(first.group):
+            raise TissuefitError(
+                f"{slide.scan.path}: is the same scan as {first.scan.path}, but they are given to "
+                f"the patients {slide.group!r} and {first.group!r}. Correct the table."
+            )
+    return [
+        slide._replace(group=first.group, has_patient=first.has_patient)
+        for slide in slides
+        for first in [firsts[slide.scan.fingerprint]]
+    ]
 
 
 def _read(
@@ -103,7 +121,6 @@ def _read(
     files, shapes = listed.annotations or (), []
     with open_slide(listed.path) as slide:
         view = View(slide, stated.of(slide.path, slide.mpp), model_mpp)
-        _check_brightfield(view)
         for file in map(existing, files):
             if is_mask(file):
                 shapes += masks.shapes(file, listed, slide.size)
@@ -114,6 +131,7 @@ def _read(
             for kind, count in (annotations.unused + untrained(placed) + outside).items():
                 unused[kind][file.name] += count
             shapes += [_renamed(shape, rename, file) for shape in placed if not shape.area.is_empty]
+        _check_brightfield(view, shapes)
         scan = Scan(slide.path, view.mpp, model_mpp, slide.fingerprint())
     return _Drawing(listed, scan, view.size, view.steps, shapes)
 
@@ -156,18 +174,20 @@ def _renamed(shape: Shape, rename: Renaming, file: Path) -> Shape:
     return shape._replace(label=label or shape.label + "*" * (not is_ignored(shape.label)))
 
 
-def _check_brightfield(view: View) -> None:
-    """From a few spots, as a slide with no pyramid is slow to see whole."""
-    spots = product(*(np.linspace(0, side, 6)[1:-1].astype(int).tolist() for side in view.size))
-    if not is_brightfield(np.vstack([view.read(x, y, (16, 16)) for x, y in spots])):
-        raise not_brightfield(view.slide.path, "is mostly black, as fluorescence is")
+def _check_brightfield(view: View, shapes: Sequence[Shape]) -> None:
+    """From a few spots over the slide and in its shapes, as it may be slow to see whole."""
+    spots = list(product(*(np.linspace(0, side, 6)[1:-1] for side in view.size)))
+    inside = shapely.point_on_surface(areas_of(shapes[:: len(shapes) // len(spots) + 1]))
+    spots += (shapely.get_coordinates(inside) / view.steps).tolist()
+    corners = np.clip(spots, 0, np.subtract(view.size, 1)).astype(int).tolist()
+    check_brightfield(view.slide.path, np.vstack([view.read(x, y, (16, 16)) for x, y in corners]))
 
 
 def _groups(slides: Sequence[Listed]) -> list[str]:
     """Its patient, or else its name, with its folder and suffix where two share one."""
-    uses = Counter(stem_of(slide.path).casefold() for slide in slides)
+    keys = [group_key(stem_of(slide.path)) for slide in slides]
+    uses = Counter(keys)
     return [
-        slide.patient
-        or (stem_of(slide.path) if uses[stem_of(slide.path).casefold()] == 1 else str(slide.path))
-        for slide in slides
+        slide.patient or (stem_of(slide.path) if uses[key] == 1 else str(slide.path))
+        for slide, key in zip(slides, keys, strict=True)
     ]

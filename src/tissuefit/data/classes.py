@@ -52,10 +52,15 @@ class Renaming:
         """A label's final name, without noting that the data has it."""
         return self._names.get(plain := plain_name(label, label), plain)
 
-    def check_all_found(self, where: str) -> None:
+    def of_model(self, classes: Iterable[str]) -> list[str]:
+        """The final name of each of a model's classes. One that others are merged into stays."""
+        targets = set(self._names.values())
+        return [name if name in targets else self._names.get(name) or name for name in classes]
+
+    def check_all_found(self, where: str, others: Iterable[str] = ()) -> None:
         """A mistyped name would otherwise leave a class in, without a word."""
         found = {plain_name(label, where) for label in self._seen}
-        if absent := self._names.keys() - found - set(self._names.values()):
+        if absent := self._names.keys() - found - {*self._names.values(), *others}:
             raise TissuefitError(
                 f"{where}: has no class {min(absent)!r} to merge or ignore. Its classes are "
                 f"{', '.join(map(repr, sorted(found)[:30]))}."

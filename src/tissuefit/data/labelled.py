@@ -16,7 +16,7 @@ from tissuefit.data.classes import Merges, Renaming, check_distinct
 from tissuefit.data.example import Example, SlidePatch, name_of
 from tissuefit.data.layouts import MAGNIFICATION
 from tissuefit.data.loose import read_loose
-from tissuefit.data.patches import Item, check_patch_side, typical_size
+from tissuefit.data.patches import Item, check_patch_side, check_recorded_scale, typical_size
 from tissuefit.data.slide_patches import cut_patches
 from tissuefit.data.sources import Data, sort_sources
 from tissuefit.slides.scale import StatedScale, check_stated, step_for
@@ -59,6 +59,10 @@ class Selection:
     binary: bool = False
     #: Whether each class that is merged or ignored must occur, which catches a mistyped one.
     has_every_name: bool = True
+    #: The classes of a model, which a merge may name even if the data lacks them.
+    model_classes: Sequence[str] = ()
+    #: Chooses the patches that are cut from annotations.
+    seed: int = 0
 
     @classmethod
     def of(cls, *, mpp: float | None = None, force_mpp: bool = False, **rest: Any) -> "Selection":
@@ -120,6 +124,8 @@ def read_labelled(
         if geometry
         else target_mpp or stated or (SLIDE_MPP if sources.slides else None)
     )
+    if geometry and not stated:
+        check_recorded_scale([example.source for example in examples], mpp)
     step = stated and step_for(name_of(examples[0].source), stated, mpp)
     if geometry is None:
         if examples and not patch_side:
@@ -131,9 +137,9 @@ def read_labelled(
         # Images of other sizes than the rest are worth a warning, unless a size was asked for.
         step = (step or 1) if patch_side else None if step == 1 else step
     slides = read_slides(sources.slides, selection.scale, mpp, rename) if sources.slides else []
-    examples += cut_patches(slides, geometry.patch_size, selection.max_per_class)
+    examples += cut_patches(slides, geometry.patch_size, selection.max_per_class, selection.seed)
     if selection.has_every_name:
-        rename.check_all_found(sources.where)
+        rename.check_all_found(sources.where, selection.model_classes)
     if not examples:
         raise TissuefitError(
             f"{sources.where}: has nothing labelled. Give each region a class (in QuPath, Set "

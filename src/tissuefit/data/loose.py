@@ -100,7 +100,7 @@ def _rows(table: Table) -> Iterator[Example]:
             for name, cell in row.cells.items()
             if name not in {"", column, "label", group}
         )
-        yield Example(image, label, row.value(group), tuple(others))
+        yield Example(image, label, row.group(group), tuple(others))
 
 
 def _class_folders(root: Path) -> Iterator[Example]:

@@ -73,6 +73,6 @@ def _are_masks(files: Iterable[Path]) -> bool:
         steps = np.abs(np.diff(pixels, axis=1)).max(2)
         if not steps.size or np.mean(steps == 0) < _FLAT_SHARE:
             return False
-        is_numbers = pixels.shape[2] == 1 or pixels.max() < 64
+        is_numbers = pixels.shape[2] == 1 or int(pixels.max()) < 64
         has_regions |= is_numbers or bool(steps.any() and np.median(steps[steps > 0]) > 40)
     return has_regions

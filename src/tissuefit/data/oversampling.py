@@ -12,9 +12,9 @@ from tissuefit.data.sampling import ENOUGH
 _MAX_SHIFT = 0.15
 
 
-def oversample(examples: Sequence[Example]) -> list[Example]:
+def oversample(examples: Sequence[Example], seed: int = 0) -> list[Example]:
     """Shifted copies that bring each annotated class up to the largest, or to ``ENOUGH``."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     classes = defaultdict(list)
     for example in examples:
         classes[example.label].append(example)

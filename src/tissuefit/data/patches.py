@@ -1,10 +1,11 @@
 """From an image of any size, or a box on a slide, to the patches that a model sees of it."""
 
 import hashlib
+import math
 import os
 import statistics
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import groupby
 from numbers import Integral
@@ -23,10 +24,12 @@ from tissuefit.data.augmenting import varied
 from tissuefit.data.example import Scan, SlidePatch, Source, name_of
 from tissuefit.slides.pixels import IMAGE_SUFFIXES, mirror_to, open_image, resample, to_rgb
 from tissuefit.slides.readers import open_slide
+from tissuefit.slides.scale import AGREEMENT
 from tissuefit.slides.stain import Recolour
 from tissuefit.slides.view import View, check_fills_patch
 
 MIN_SIDE, MAX_PATCH_SIDE, MAX_IMAGE_SIDE = 16, 4096, 8192
+_SCALES_CHECKED = 20
 
 Images: TypeAlias = PathLike | Pixels | Image.Image | Iterable[PathLike | Pixels | Image.Image]
 
@@ -70,6 +73,20 @@ def check_patch_side(side: int | None) -> None:
         raise TissuefitError(
             f"--patch-size {side}: give a whole number from {MIN_SIDE} to {MAX_PATCH_SIDE}."
         )
+
+
+def check_recorded_scale(sources: Sequence[Source], model_mpp: float | None) -> None:
+    """Refuse TIFF patches that record another scale than the model's. A spread of them is read."""
+    tiffs = [s for s in sources if isinstance(s, Path) and s.suffix.lower() in {".tif", ".tiff"}]
+    for file in tiffs[:: len(tiffs) // _SCALES_CHECKED + 1]:
+        recorded = None
+        with suppress(TissuefitError), open_slide(file) as image:
+            recorded = image.mpp
+        if recorded and model_mpp and not math.isclose(recorded[0], model_mpp, rel_tol=AGREEMENT):
+            raise TissuefitError(
+                f"{file}: records {recorded[0]:.4g} microns per pixel, and the model works at "
+                f"{model_mpp:g}. Pass the images' true scale with --mpp."
+            )
 
 
 def typical_size(sources: Sequence[Source], step: float = 1) -> Size:

@@ -8,6 +8,7 @@ import numpy as np
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Size
 from tissuefit.data.example import Example, Scan, SlidePatch, name_of
+from tissuefit.data.groups import group_key
 from tissuefit.data.patches import Item, cuts, open_scan
 from tissuefit.slides import stain
 from tissuefit.slides.stain import Method, Stain
@@ -16,7 +17,10 @@ from tissuefit.slides.survey import measure_stain, survey
 
 def slides_of(examples: Sequence[Example]) -> list[Hashable]:
     """For each example, what stands for its slide: the slide itself, or else its group."""
-    return [e.source.scan if isinstance(e.source, SlidePatch) else e.group for e in examples]
+    return [
+        e.source.scan if isinstance(e.source, SlidePatch) else e.group and group_key(e.group)
+        for e in examples
+    ]
 
 
 def normalise(

@@ -30,15 +30,15 @@ class Spot(NamedTuple):
     size: Size
 
 
-def sample(areas: Sequence[Area], patch: Size, limit: int) -> list[Spot]:
+def sample(areas: Sequence[Area], patch: Size, limit: int, seed: int = 0) -> list[Spot]:
     """Up to ``limit`` boxes for one class, given its area on each slide in the model's pixels."""
-    spots = list(islice(_by_turns(areas, patch, 1), limit))
+    spots = list(islice(_by_turns(areas, patch, 1, seed), limit))
     if len(spots) < (wanted := min(limit, ENOUGH)):
-        spots = max(spots, list(islice(_by_turns(areas, patch, 0.5), wanted)), key=len)
-    return spots or _points_in(areas, patch, wanted)
+        spots = max(spots, list(islice(_by_turns(areas, patch, 0.5, seed), wanted)), key=len)
+    return spots or _points_in(areas, patch, wanted, seed)
 
 
-def _points_in(areas: Sequence[Area], patch: Size, count: int) -> list[Spot]:
+def _points_in(areas: Sequence[Area], patch: Size, count: int, seed: int) -> list[Spot]:
     """Boxes of one pixel along very thin regions, about half a patch apart."""
     spots = {}
     for slide, area in enumerate(areas):
@@ -46,13 +46,13 @@ def _points_in(areas: Sequence[Area], patch: Size, count: int) -> list[Spot]:
         for left, top in shapely.get_coordinates(outline).astype(int).tolist():
             spots[slide, 2 * left // patch[0], 2 * top // patch[1]] = Spot(slide, left, top, (1, 1))
     found = list(spots.values())
-    return [found[row] for row in np.random.default_rng(0).permutation(len(found))[:count]]
+    return [found[row] for row in np.random.default_rng(seed).permutation(len(found))[:count]]
 
 
-def _by_turns(areas: Sequence[Area], patch: Size, apart: float) -> Iterator[Spot]:
+def _by_turns(areas: Sequence[Area], patch: Size, apart: float, seed: int) -> Iterator[Spot]:
     """Slides take turns, so each gives as many as any other until it runs out."""
-    rng = np.random.default_rng(0)
-    waiting = [_on_slide(int(i), areas[i], patch, apart) for i in rng.permutation(len(areas))]
+    rng = np.random.default_rng(seed)
+    waiting = [_on_slide(int(i), areas[i], patch, apart, seed) for i in rng.permutation(len(areas))]
     while waiting:
         waiting, current = [], waiting
         for spots in current:
@@ -61,7 +61,7 @@ def _by_turns(areas: Sequence[Area], patch: Size, apart: float) -> Iterator[Spot
                 yield spot
 
 
-def _on_slide(slide: int, area: Area, patch: Size, apart: float) -> Iterator[Spot]:
+def _on_slide(slide: int, area: Area, patch: Size, apart: float, seed: int) -> Iterator[Spot]:
     """Every other turn goes to a region that has had none. The rest go by width, not area."""
     regions = shapely.get_parts(area)
     widths = np.sqrt(shapely.area(regions))
@@ -70,7 +70,7 @@ def _on_slide(slide: int, area: Area, patch: Size, apart: float) -> Iterator[Spo
     for turn in count():
         if fresh and not (started and turn % 2):
             due, index = 0.0, fresh.pop()
-            boxes = _in_region(regions[index], patch, apart)
+            boxes = _in_region(regions[index], patch, apart, seed)
         elif started:
             due, index, boxes = heapq.heappop(started)
         else:
@@ -80,10 +80,12 @@ def _on_slide(slide: int, area: Area, patch: Size, apart: float) -> Iterator[Spo
             heapq.heappush(started, (due + 1 / widths[index], index, boxes))
 
 
-def _in_region(region: Area, patch: Size, apart: float) -> Iterator[tuple[int, int, Size]]:
+def _in_region(
+    region: Area, patch: Size, apart: float, seed: int
+) -> Iterator[tuple[int, int, Size]]:
     """Boxes of a patch's size, or if none fits, of the largest size that does."""
     shapely.prepare(region)
-    lattice = _inside(region, _lattice(region, patch, 1), patch)
+    lattice = _inside(region, _lattice(region, patch, 1, seed), patch)
     if first := next(lattice, None):
         size, corners = patch, chain([first], lattice)
     else:
@@ -99,7 +101,7 @@ def _in_region(region: Area, patch: Size, apart: float) -> Iterator[tuple[int, i
         size, corners = tuple(sizes[best].tolist()), chain([starts[best].tolist()])
 
     def finer() -> Iterator[list[int]]:
-        yield from _inside(region, _lattice(region, size, 4), size)
+        yield from _inside(region, _lattice(region, size, 4, seed), size)
 
     gap_x, gap_y = size[0] * apart, size[1] * apart
     taken: dict[tuple[float, ...], list[tuple[int, int]]] = defaultdict(list)
@@ -111,7 +113,7 @@ def _in_region(region: Area, patch: Size, apart: float) -> Iterator[tuple[int, i
             yield x, y, size
 
 
-def _lattice(region: Area, size: Size, parts: int) -> Ints:
+def _lattice(region: Area, size: Size, parts: int, seed: int) -> Ints:
     """Corners at ``parts`` steps to a box, centred in the region's bounds, in random order."""
     low, high = np.ceil(region.bounds[:2]), np.floor(region.bounds[2:])
     room = high - low - size
@@ -122,7 +124,7 @@ def _lattice(region: Area, size: Size, parts: int) -> Ints:
         for start, spare, step in zip(low, room, steps, strict=True)
     )
     corners = np.dstack(np.meshgrid(*axes)).reshape(-1, 2).astype(int)
-    return corners[np.random.default_rng(0).permutation(len(corners))]
+    return corners[np.random.default_rng(seed).permutation(len(corners))]
 
 
 def _inside(region: Area, corners: Ints, size: Size) -> Iterator[list[int]]:

@@ -9,11 +9,13 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.inputs import existing, files_under, gather, some
+from tissuefit.common.inputs import existing, files_under, gather, is_folder, some
 from tissuefit.common.types import PathLike
+from tissuefit.data.groups import group_key
 from tissuefit.data.mask_files import pair_masks
 from tissuefit.data.table import PATH_COLUMNS, PATIENT_COLUMNS, TABLE_SUFFIXES, Table, read_table
-from tissuefit.slides.readers import SLIDE_SUFFIXES, stem_of, without_parts
+from tissuefit.slides.annotations.pairing import barcodes_of
+from tissuefit.slides.readers import SLIDE_SUFFIXES, is_slide, stem_of, without_parts
 
 #: Two of the files that ``map`` writes for each slide, by which its folders are known.
 MASK, SUMMARY = "mask.ome.tif", "summary.json"
@@ -53,7 +55,8 @@ def slides_among(files: Iterable[Path]) -> list[Path]:
 def list_slides(sources: Iterable[PathLike]) -> list[Listed]:
     paths = [existing(s) for s in sources]
     tables = [path for path in paths if path.suffix.lower() in TABLE_SUFFIXES and path.is_file()]
-    found = slides_among(gather([p for p in paths if p not in tables], SLIDE_SUFFIXES, "slides"))
+    others = [path for path in paths if path not in tables]
+    found = slides_among(gather(others, SLIDE_SUFFIXES, "slides", is_slide))
     paired = pair_masks(found, [path for path in paths if path.is_dir()])
     masks = {mask for its in paired.values() for mask in its} - set(paths)
     found = [file for file in found if file not in masks]
@@ -80,10 +83,10 @@ def with_tables(found: Sequence[Path], tables: Sequence[Table]) -> list[Listed]:
                     f"{where}: {slide.path.name} has another row that differs. Keep one."
                 )
             patient = slide.patient or ""
-            if (other := spellings.setdefault(patient.casefold(), patient)) != patient:
+            if (other := spellings.setdefault(group_key(patient), patient)) != patient:
                 raise TissuefitError(
-                    f"{where}: the patients {other!r} and {patient!r} differ only in letter case. "
-                    "Spell each patient one way."
+                    f"{where}: the patients {other!r} and {patient!r} differ only in letter case, "
+                    "spacing or zeros. Spell each patient one way."
                 )
     for path in found:
         listed.setdefault(os.path.realpath(path), Listed(path))
@@ -105,7 +108,7 @@ def _rows(table: Table, found: Sequence[Path]) -> Iterator[tuple[str, Listed]]:
             raise TissuefitError(f"{row.where}: names no slide. Fill it in, or remove the row.")
         path = table.file(cell)
         # A bare name, as in a clinical table, or a path on someone's Windows computer.
-        if not os.path.isfile(path) and (path.name == cell or PureWindowsPath(cell).drive):
+        if not _is_file(path) and (path.name == cell or PureWindowsPath(cell).drive):
             by_name = by_name or _by_name(found or _slides_under(table.path.parent))
             path, *more = by_name.get(path.name.casefold(), [path])
             if more:
@@ -119,7 +122,11 @@ def _rows(table: Table, found: Sequence[Path]) -> Iterator[tuple[str, Listed]]:
             for name in ("annotations", "regions")
         )
         columns = tuple((table.titles[name], row.cells.get(name, "")) for name in others)
-        yield row.where, Listed(path, row.value(patient), columns, annotations, regions, table.path)
+        yield row.where, Listed(path, row.group(patient), columns, annotations, regions, table.path)
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.exists(path) and not is_folder(path)
 
 
 def _patient_column(table: Table) -> str | None:
@@ -139,12 +146,12 @@ def _patient_column(table: Table) -> str | None:
 
 
 def _slides_under(folder: Path) -> list[Path]:
-    return slides_among(f for f in files_under(folder) if f.suffix.lower() in SLIDE_SUFFIXES)
+    return slides_among(filter(is_slide, files_under(folder)))
 
 
 def _by_name(slides: Iterable[Path]) -> dict[str, list[Path]]:
     by_name = defaultdict(list)
     for slide in slides:
-        for name in {slide.name.casefold(), stem_of(slide).casefold()}:
+        for name in {slide.name.casefold(), stem_of(slide).casefold(), *barcodes_of(slide)}:
             by_name[name].append(slide)
     return by_name

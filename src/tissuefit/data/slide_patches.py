@@ -16,7 +16,9 @@ from tissuefit.data.sampling import ENOUGH, Spot, sample
 _COUNTED_SIDE = 32
 
 
-def cut_patches(slides: Sequence[AnnotatedSlide], patch: Size, limit: int) -> list[Example]:
+def cut_patches(
+    slides: Sequence[AnnotatedSlide], patch: Size, limit: int, seed: int
+) -> list[Example]:
     """Up to ``limit`` patches of each class, in slide order.
 
     A patch around a small region also shows its surroundings. If those are mostly of another
@@ -36,7 +38,8 @@ def cut_patches(slides: Sequence[AnnotatedSlide], patch: Size, limit: int) -> li
 
     chosen = []
     for label, name in enumerate(classes):
-        spots = sample([slide.areas.get(name, shapely.Polygon()) for slide in slides], patch, limit)
+        areas = [slide.areas.get(name, shapely.Polygon()) for slide in slides]
+        spots = sample(areas, patch, limit, seed)
         if not spots:
             path = next(slide.scan.path for slide in slides if name in slide.areas)
             raise TissuefitError(

@@ -3,18 +3,19 @@
 import os
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.inputs import as_list, children, existing, files_under, some
+from tissuefit.common.inputs import as_list, children, existing, files_under, is_folder, some
 from tissuefit.common.types import PathLike
 from tissuefit.data.loose import check_not_splits, is_label_table
 from tissuefit.data.mask_files import pair_masks
 from tissuefit.data.slide_list import Listed, is_map_folder, slides_among, with_tables
 from tissuefit.data.table import TABLE_SUFFIXES, Table, read_table
 from tissuefit.slides.annotations import files, pairing
-from tissuefit.slides.readers import SLIDE_SUFFIXES
+from tissuefit.slides.readers import is_slide
 
 Data = PathLike | Iterable[PathLike]
 
@@ -33,7 +34,7 @@ def sort_sources(data: Data) -> Sources:
     if not paths:
         raise TissuefitError("No data was given. Pass class folders, a table or annotated slides.")
     where = ", ".join(map(str, paths))
-    folders = {path: list(files_under(path)) for path in paths if path.is_dir()}
+    folders = {path: list(files_under(path)) for path in paths if is_folder(path)}
     named = [path for path in paths if path not in folders]
     tables = {p: read_table(p) for p in named if p.suffix.lower() in TABLE_SUFFIXES}
     named = [path for path in named if path not in tables]
@@ -61,8 +62,15 @@ def sort_sources(data: Data) -> Sources:
         _check_no_lost_labels(folder, folders[folder])
     patches = {file for folder in plain for file in folders[folder]}
     if bare := [s.path.name for s in slides if not s.annotations and s.path not in patches]:
+        beside = {s.path.parent for s in slides if not s.annotations and s.path not in patches}
+        nearby = [file for folder in sorted(beside) for file in children(folder)]
         if not any(slide.annotations for slide in slides):
-            raise _unannotated(where, bare, slide_tables, inside)
+            raise _unannotated(where, bare, slide_tables, [*inside, *nearby])
+        for file in islice(filter(files.unread_format, [*inside, *nearby]), 1):
+            warnings.warn(
+                f"{file}: holds {files.unread_format(file)} annotations, which are not read.",
+                stacklevel=2,
+            )
         warnings.warn(f"No annotation file was found for {some(bare)}.", stacklevel=2)
     slides = [slide for slide in slides if slide.annotations]
     if unpaired := [str(file) for file in drawn if file not in used and file not in patches]:
@@ -153,7 +161,7 @@ def _distinct(paths: Iterable[Path]) -> list[Path]:
 
 
 def _slide_files(paths: Iterable[Path]) -> list[Path]:
-    return slides_among(path for path in paths if path.suffix.lower() in SLIDE_SUFFIXES)
+    return slides_among(filter(is_slide, paths))
 
 
 def _annotation_files(paths: Iterable[Path]) -> list[Path]:
@@ -169,9 +177,8 @@ def _annotation_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def _check_kind(path: Path) -> None:
-    if path.suffix.lower() in files.PROJECT_SUFFIXES:
-        raise files.project_error(path)
-    if not (path.suffix.lower() in SLIDE_SUFFIXES or files.SUFFIX.search(path.name)):
+    files.check_readable(path)
+    if not (is_slide(path) or files.SUFFIX.search(path.name)):
         raise TissuefitError(
             f"{path}: is not labelled data. Give a folder of class folders, a .csv or .xlsx table "
             "with path and label columns, or slides with annotation files beside them."
@@ -180,16 +187,17 @@ def _check_kind(path: Path) -> None:
 
 def _check_no_lost_labels(folder: Path, contents: Sequence[Path]) -> None:
     """A folder in which nothing paired is read as class folders, unless it is plainly not."""
-    _check_no_project(contents)
+    _check_no_unread_labels(contents)
     drawn = _annotation_files(contents)
     with_images = {slide.relative_to(folder).parts[:-1][:1] for slide in _slide_files(contents)}
     if drawn and len(with_images - {()}) < 2:
         raise _no_slide(drawn[0])
 
 
-def _check_no_project(contents: Iterable[Path]) -> None:
-    if projects := [file for file in contents if file.suffix.lower() in files.PROJECT_SUFFIXES]:
-        raise files.project_error(min(projects, key=lambda file: len(file.parts)))
+def _check_no_unread_labels(contents: Iterable[Path]) -> None:
+    """Refuse a QuPath project, or annotations in a format that is not read."""
+    for file in sorted(filter(files.is_annotation_file, contents), key=lambda f: len(f.parts)):
+        files.check_readable(file)
 
 
 def _no_slide(file: object) -> TissuefitError:
@@ -202,7 +210,7 @@ def _no_slide(file: object) -> TissuefitError:
 def _unannotated(
     where: str, slides: Sequence[str], tables: Sequence[Table], contents: Sequence[Path]
 ) -> TissuefitError:
-    _check_no_project(contents)
+    _check_no_unread_labels(contents)
     if_patches = " If they are patches, the table needs path and label columns." * bool(tables)
     return TissuefitError(
         f"{where}: no annotation file was found for {some(slides)}. Put a .geojson or .xml file "

@@ -57,6 +57,11 @@ class Row(NamedTuple):
         cell = self.cells.get(column or "", "")
         return None if cell.lower() in _MISSING else cell
 
+    def group(self, column: str | None) -> str | None:
+        """As ``value``, for the name of a patient or group, which may be None."""
+        cell = self.cells.get(column or "", "")
+        return cell if cell.lower() == "none" else self.value(column)
+
 
 class Table(NamedTuple):
     path: Path
@@ -135,16 +140,22 @@ def _no_header(path: Path, kind: Header) -> TissuefitError:
 
 def _text(path: Path, kind: Header) -> list[_Line]:
     """The lines from the header on, split by the separator that gives the best header."""
+    from bs4 import UnicodeDammit
 
     def lines(delimiter: str, strict: bool) -> Iterator[_Line]:
         rows = csv.reader(
-            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+            io.StringIO(text, newline=None),
+            delimiter=delimiter,
+            skipinitialspace=True,
+            strict=strict,
         )
         return ((rows.line_num, [cell.strip() for cell in row]) for row in rows)
 
     remedy = 'Save it as "CSV UTF-8", and close any open quotes.'
     with explained(f"{path}: cannot be read", remedy, OSError, UnicodeError, csv.Error):
-        text = path.read_text(encoding="utf-8-sig")
+        # Excel marks its Unicode text, and writes its ordinary CSV in the Windows code page.
+        decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
+        text = decoded.unicode_markup or ""
         found = {mark: header for mark in ",;\t|" if (header := _header(lines(mark, False), kind))}
         if not found:
             raise _no_header(path, kind)

@@ -65,7 +65,7 @@ class Bench:
         return stored_features(extractor, items, [self._key(item) for item in items])
 
     def run(self, plan: Plan, train: Ints, test: Ints) -> Trial:
-        course, tested = Course.of(self.labelled.subset(train)), self._course(test)
+        course, tested = Course.of(self.labelled.subset(train), seed=plan.seed), self._course(test)
         extractor = self._extractor(plan)
         data = hashlib.sha256(b"".join(map(self._key, [*course.items, *tested.items]))).hexdigest()
         network = (

@@ -12,6 +12,7 @@ import numpy as np
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Floats, Ints
 from tissuefit.data.augmenting import undersample
+from tissuefit.data.groups import count_groups
 from tissuefit.data.labelled import LabelledSet
 from tissuefit.evaluation import folds
 from tissuefit.evaluation.bench import Bench
@@ -21,7 +22,7 @@ from tissuefit.evaluation.map_comparison import MapOutcome, holds_out_slides, ma
 from tissuefit.features.methods import NETWORK, method_named
 from tissuefit.model.fitting import check_enough
 from tissuefit.model.plan import Plan
-from tissuefit.runtime.devices import best_device
+from tissuefit.runtime.devices import choose_device
 from tissuefit.training.settings import Training
 
 DEFAULT_METHODS = ("auto", "pdbl", "handcrafted", "transfer")
@@ -81,7 +82,7 @@ def plans_for(
 ) -> list[Plan]:
     """Each method with each encoder and classifier. ``base`` has what they share."""
     if encoders and not methods:  # One protocol, so that only the encoder differs.
-        device = best_device() if base.device == "auto" else base.device
+        device = choose_device(base.device)
         device += "-f32" * bool(re.fullmatch(r"cpu|cuda[:,\d]*", device))
         base, methods = (
             replace(base, levels=base.levels or (224,), int8=False, device=device),
@@ -178,7 +179,7 @@ def _protocols(
     elif column := design.fold_column or next(found, None):
         first = folds.published(examples, folds.values_of(examples, column))
         first.notes.insert(0, f"The folds are those of the column {column!r}.")
-    elif len({example.group for example in examples} - {None}) > 1:
+    elif count_groups(example.group for example in examples) > 1:
         first = folds.by_group(examples, design.folds, design.seed)
     else:
         only = folds.by_image(examples, design.folds, design.seed)

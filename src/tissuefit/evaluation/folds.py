@@ -10,6 +10,7 @@ from tissuefit.common.errors import SplitError, TissuefitError
 from tissuefit.common.inputs import some
 from tissuefit.common.types import Bools, Ints
 from tissuefit.data.example import Example, name_of
+from tissuefit.data.groups import group_key, number_groups
 from tissuefit.data.splitting import deal, number
 from tissuefit.data.table import PATIENT_COLUMNS, Row, column_name
 
@@ -50,7 +51,9 @@ def by_group(examples: Sequence[Example], folds: int, seed: int) -> Protocol:
     dealt = np.full(len(examples), -1)
     dealt[known] = deal(_labels(examples)[known], group_codes(examples)[known], folds, seed)
     notes = [f"{np.sum(~known):,} images have no group, and were left out."] * (not known.all())
-    sizes = Counter(label for label, _ in {(e.label, e.group) for e in examples if e.group})
+    sizes = Counter(
+        label for label, _ in {(e.label, group_key(e.group)) for e in examples if e.group}
+    )
     count = dealt.max() + 1
     if count < folds:
         notes.append(f"There are only {count} groups, and so {count} folds.")
@@ -64,7 +67,9 @@ def by_group(examples: Sequence[Example], folds: int, seed: int) -> Protocol:
 
 def by_column(examples: Sequence[Example], column: str) -> Protocol:
     """Each value in turn. A patient who also has images under the tested value does not train."""
-    names, dealt = np.unique(values_of(examples, column), return_inverse=True)
+    values, spellings = values_of(examples, column), dict[str, str]()
+    values = [spellings.setdefault(group_key(value), value) for value in values]
+    names, dealt = np.unique(values, return_inverse=True)
     groups, dropped = group_codes(examples), 0
     protocol = _protocol(f"by {column}", examples, dealt, names.tolist())
     for index, fold in enumerate(protocol.folds):
@@ -128,8 +133,8 @@ def values_of(examples: Sequence[Example], column: str) -> list[str]:
 
 
 def group_codes(examples: Sequence[Example]) -> Ints:
-    """An image with no group is a group of its own. Letter case makes no difference."""
-    return number([(e.group or "").casefold() or row for row, e in enumerate(examples)])
+    """An image with no group is a group of its own."""
+    return number_groups(example.group for example in examples)
 
 
 def alike(protocol: Protocol, other: Protocol) -> Protocol:

@@ -13,8 +13,8 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Ints, Pixels, Size
 from tissuefit.data.annotated import AnnotatedSlide
+from tissuefit.data.groups import number_groups
 from tissuefit.data.label_raster import UNLABELLED, LabelRaster
-from tissuefit.data.splitting import number
 from tissuefit.mapping.mapper import map_slide
 from tissuefit.mapping.options import MapOptions
 from tissuefit.model import map_accuracy
@@ -45,13 +45,21 @@ class ScoredMap(NamedTuple):
 
 
 def score_maps(
-    classifier: Classifier, slides: Sequence[AnnotatedSlide], classes: Sequence[str]
+    classifier: Classifier,
+    slides: Sequence[AnnotatedSlide],
+    classes: Sequence[str],
+    renamed: Sequence[str] = (),
 ) -> list[ScoredMap]:
-    """Map the labelled part of each slide. ``classes`` includes the model's and the slides'."""
+    """Map the labelled part of each slide.
+
+    Args:
+        classes: They include the model's and the slides'.
+        renamed: The name that each of the model's classes is scored under, if not its own.
+    """
     columns = np.zeros(256, np.uint8)
     columns[: len(classifier.classes) + 2] = [
         len(classes) + 1,
-        *map(classes.index, classifier.classes),
+        *map(classes.index, renamed or classifier.classes),
         len(classes),
     ]
     scored = []
@@ -115,7 +123,7 @@ def _shrunk(extent: Floats, factor: float) -> Size:
 
 
 def groups_of(scored: Sequence[ScoredMap]) -> Ints:
-    return number([its.slide.group.casefold() for its in scored])
+    return number_groups(its.slide.group for its in scored)
 
 
 def map_metrics(scored: Sequence[ScoredMap], classes: Sequence[str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tissuefit.common.types import Bools
 from tissuefit.data.example import Example, SlidePatch
+from tissuefit.data.groups import group_key
 from tissuefit.model.fingerprints import Fingerprints
 
 
@@ -14,11 +15,13 @@ def describe_split(
     trained_on: Fingerprints, digests: Sequence[bytes], examples: Sequence[Example], correct: Bools
 ) -> dict[str, Any]:
     same_image = np.array([trained_on.has_image(digest) for digest in digests])
-    groups = [example.group for example in examples]
-    known = {group for group in groups if group}
+    groups = [example.group and group_key(example.group) for example in examples]
+    known = set(filter(None, groups))
+    # A file's name is no patient: another data set may have another slide of that name.
+    stated = {e.group for e in examples if e.group and not e.group_is_file_name}
     scans = {(e.source.scan, e.group) for e in examples if isinstance(e.source, SlidePatch)}
-    shared = {group for group in known if trained_on.has_group(group)}
-    shared |= {group for scan, group in scans if group and trained_on.has_slide(scan.fingerprint)}
+    shared = {group_key(group) for group in stated if trained_on.has_group(group)}
+    shared |= {group_key(g) for scan, g in scans if g and trained_on.has_slide(scan.fingerprint)}
     same_group = np.array([group in shared for group in groups])
     rest = ~(same_image | same_group)
 

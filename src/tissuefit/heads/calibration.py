@@ -33,9 +33,9 @@ class HeldOut(NamedTuple):
 Fit: TypeAlias = Callable[[Floats, Ints], Head]
 
 
-def folds_of(labels: Ints, units: Ints | None = None) -> Ints:
+def folds_of(labels: Ints, units: Ints | None = None, seed: int = 0) -> Ints:
     """Each sample's fold. Samples that share a number in ``units`` stay together."""
-    return deal(labels, units, FOLDS, 0)
+    return deal(labels, units, FOLDS, seed)
 
 
 def hold_out(fit: Fit, features: Floats, labels: Ints, folds: Ints) -> HeldOut:
@@ -64,7 +64,7 @@ def fit_sharpness(scores: Floats, onehot: Floats) -> float:
         return float(-(targets * log_softmax(np.exp(log_factor) * scores, axis=1)).sum())
 
     # Naive Bayes's scores run to millions, and the least factor must still tell them apart.
-    least = -2 - np.log(max(np.ptp(scores, axis=1).max(), 1))
+    least = -2 - np.log(max(float(np.ptp(scores, axis=1).max()), 1))
     return float(np.exp(minimize_scalar(loss, bounds=(least, 5), method="bounded").x))
 
 

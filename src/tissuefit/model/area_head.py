@@ -26,18 +26,22 @@ _MAX_HELD_BYTES = 256 << 20
 _MAX_GAIN = 2
 
 
-def draw_patches(items: Sequence[Item], labels: Ints, size: Size) -> dict[int, list[Pixels]]:
+def draw_patches(
+    items: Sequence[Item], labels: Ints, size: Size, seed: int = 0
+) -> dict[int, list[Pixels]]:
     """Some patches of each class that occurs, as many as fit in memory."""
     classes = len(np.unique(labels))
     most = min(_MAX_HELD_BYTES // (3 * math.prod(size)), _UNMIXED) // classes
-    rows = undersample(labels, 0, max(most, 1))
+    rows = undersample(labels, seed, max(most, 1))
     patches: dict[int, list[Pixels]] = {label: [] for label in np.unique(labels).tolist()}
     for row, cut in zip(rows, cuts([items[row] for row in rows], size), strict=True):
         patches[labels[row]].append(cut.patches[0].copy())
     return patches
 
 
-def mix(extractor: AnyExtractor, patches: Mapping[int, Sequence[Pixels]], classes: int) -> Floats:
+def mix(
+    extractor: AnyExtractor, patches: Mapping[int, Sequence[Pixels]], classes: int, seed: int = 0
+) -> Floats:
     """A row for each mixture: its features, and then the fraction that each class fills."""
     if len(patches) < 2:
         return np.zeros((0, extractor.runner.width + classes), np.float32)
@@ -45,7 +49,7 @@ def mix(extractor: AnyExtractor, patches: Mapping[int, Sequence[Pixels]], classe
     with progress("Encoding mixtures", MIXTURES) as advance:
 
         def mixed() -> Iterator[Pixels]:
-            drawn = mixtures(list(patches.values()), MIXTURES, np.random.default_rng(0))
+            drawn = mixtures(list(patches.values()), MIXTURES, np.random.default_rng(seed))
             for row, (patch, its_fractions) in enumerate(drawn):
                 fractions[row, list(patches)] = its_fractions
                 advance(1)

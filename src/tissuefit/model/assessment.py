@@ -7,6 +7,7 @@ import numpy as np
 
 from tissuefit.common.types import Bools, Floats, Ints, Size
 from tissuefit.data.example import Example, SlidePatch
+from tissuefit.data.groups import number_groups
 from tissuefit.data.splitting import number
 from tissuefit.heads.calibration import Fit, HeldOut, folds_of, hold_out
 from tissuefit.model.expectation import Expectation, interval, recalls_of
@@ -36,8 +37,8 @@ class Samples(NamedTuple):
         return number([_unit(example, self.patch) for example in self.examples])
 
     def groups(self) -> Ints | None:
-        names = [(example.group or "").casefold() for example in self.examples]
-        return number(names) if all(names) else None
+        names = [example.group for example in self.examples]
+        return number_groups(names) if all(names) else None
 
 
 class Assessment(NamedTuple):
@@ -49,7 +50,12 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    samples: Samples, classes: Sequence[str], fit: Fit, quick: Fit | None, unseen: Bools | None
+    samples: Samples,
+    classes: Sequence[str],
+    fit: Fit,
+    quick: Fit | None,
+    unseen: Bools | None,
+    seed: int = 0,
 ) -> Assessment:
     """Cross-validate by group if that tests most of the images, and otherwise by image.
 
@@ -65,7 +71,7 @@ def assess(
         groups = None
 
     def held_out(how: Fit, together: Ints) -> HeldOut:
-        folds = folds_of(labels, np.append(-1 - np.arange(old), together))
+        folds = folds_of(labels, np.append(-1 - np.arange(old), together), seed)
         return hold_out(how, features, labels, folds if unseen is None else unseen - 1)
 
     def tested(held: HeldOut) -> Bools:

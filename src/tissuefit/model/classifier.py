@@ -18,7 +18,7 @@ from tissuefit.common.outputs import staged_file, write_csv
 from tissuefit.common.types import Floats, PathLike
 from tissuefit.data.example import Source, file_of, name_of
 from tissuefit.data.labelled import Geometry
-from tissuefit.data.patches import Item
+from tissuefit.data.patches import Item, check_recorded_scale
 from tissuefit.data.restaining import normalise
 from tissuefit.features.images import encode
 from tissuefit.features.methods import AnyExtractor
@@ -56,6 +56,12 @@ class Predictions:
         paths = [self.paths[row] for row in rows]
         return Predictions(paths, self.classes, self.probabilities[rows], scores)
 
+    def merged(self, names: Sequence[str]) -> "Predictions":
+        """With each class renamed to its entry in ``names``. Those of one name are summed."""
+        classes = tuple(dict.fromkeys(names))
+        membership = np.equal.outer(names, classes)
+        return replace(self, classes=classes, probabilities=self.probabilities @ membership)
+
     @property
     def unfamiliar(self) -> int:
         """How many of the images are unfamiliar."""
@@ -91,6 +97,7 @@ class Classifier:
         suspects: The training images, with the most doubtful label first. No file holds them.
         stated_colours: The colours that the labels gave to classes.
         dense: Draws the maps, if there is one. Otherwise ``head`` does, a window at a time.
+        has_full_id: False for an older file, whose ``id`` covers only its features and heads.
     """
 
     method: str
@@ -110,6 +117,7 @@ class Classifier:
     suspects: Sequence[Suspect] = ()
     stated_colours: Mapping[str, Colour] = field(default_factory=dict)
     dense: DenseHead | None = None
+    has_full_id: bool = True
 
     @property
     def geometry(self) -> Geometry:
@@ -132,11 +140,27 @@ class Classifier:
 
     @cached_property
     def id(self) -> str:
-        """Names the fitted function, so that results can be traced to it."""
+        """A short name by which results can be traced to the model. It never changes."""
+        return (self.identity if self.has_full_id else self._hash_of_heads())[:12]
+
+    @cached_property
+    def identity(self) -> str:
+        """A hash of all that shapes the model's output. Only maps that share it can be pooled."""
+        settings = float(self.head.sharpness), self.colours, self.class_colours
+        digest = hashlib.sha256(msgspec.json.encode((self._hash_of_heads(), settings)))
+        digest.update(self.area_head.content())
+        encoders = getattr(self.extractor, "members", [self.extractor])
+        calibrations = [getattr(encoder, "calibration", {}) for encoder in encoders]
+        for arrays in (vars(self.familiarity) if self.familiarity else {}, *calibrations):
+            for name in sorted(arrays):
+                digest.update(np.asarray(arrays[name], np.float32).tobytes())
+        return digest.hexdigest()[:16]
+
+    def _hash_of_heads(self) -> str:
         recipe = getattr(self.extractor, "recipe", self.extractor)
         described = msgspec.json.encode((recipe, self.classes, self.mpp))
         dense = self.dense.identity.encode() if self.dense else b""
-        return hashlib.sha256(described + self.head.content() + dense).hexdigest()[:12]
+        return hashlib.sha256(described + self.head.content() + dense).hexdigest()
 
     def for_workers(self) -> "Classifier":
         """Without what mapping never reads, and would be slow to send."""
@@ -155,6 +179,8 @@ class Classifier:
     def predict(self, sources: Sequence[Source], mpp: float | None, one_slide: bool) -> Predictions:
         """For loose images, whose stain is measured only if they are all from ``one_slide``."""
         check_stated(mpp)
+        if mpp is None:
+            check_recorded_scale(sources, self.mpp)
         step = None if mpp is None else step_for(name_of(sources[0]), mpp, self.mpp)
         items = [Item(source, step) for source in sources]
         return self.classify(items, [one_slide or None] * len(items))[0]
@@ -191,6 +217,7 @@ class Classifier:
     def describe(self) -> dict[str, Any]:
         return {
             "id": self.id,
+            "identity": self.identity,
             "method": self.method,
             "classifier": self.choice,
             "classes": list(self.classes),

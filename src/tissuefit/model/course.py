@@ -37,9 +37,10 @@ class Course(NamedTuple):
         labelled: LabelledSet,
         stain: Stain | Method | None = None,
         not_ink: Collection[str] = (),
+        seed: int = 0,
     ) -> "Course":
         size = labelled.geometry.patch_size
-        examples = [*labelled.examples, *oversample(labelled.examples)]
+        examples = [*labelled.examples, *oversample(labelled.examples, seed)]
         items, target = labelled._replace(examples=examples).items(), None
         if stain:
             slides = restaining.slides_of(examples)

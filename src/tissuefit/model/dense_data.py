@@ -15,6 +15,7 @@ from tissuefit.data.augmenting import undersample
 from tissuefit.data.collages import collage, repeated_patches, with_glass
 from tissuefit.data.crops import Crop, augmented_crop, draw_regions, plain_crop
 from tissuefit.data.example import SlidePatch
+from tissuefit.data.groups import group_key, number_groups
 from tissuefit.data.label_raster import UNLABELLED
 from tissuefit.data.patches import cuts
 from tissuefit.data.regions import CROP_SIDE, Region, sample_regions
@@ -75,7 +76,7 @@ def build_training_set(
     }
     regions = sample_regions(slides, classes, step, recolourings, rng) if slides else []
     regions = [region for region in regions if (region.labels[region.square] != UNLABELLED).any()]
-    pools, pool_groups = _pool_patches(course, classes, patch, step)
+    pools, pool_groups = _pool_patches(course, classes, patch, step, seed)
     spaces = _count_spaces(regions, pools, len(classes))
 
     jobs: list[tuple[int, _Job]] = []
@@ -101,13 +102,13 @@ def build_training_set(
 
     sources = np.array([*range(len(regions)), *(source for source, _ in jobs)], int)
     crops = encode_crops(encoder, prefetch(make, range(len(sources))), len(sources))
-    names = [*(slides[region.slide].group.casefold() for region in regions), *pool_groups]
+    names = [*(group_key(slides[region.slide].group) for region in regions), *pool_groups]
     groups = None if None in names else number(names)
     return DenseTrainingSet(crops, sources, groups, regions, slides, spaces)
 
 
 def _pool_patches(
-    course: Course, classes: Sequence[str], patch: Size, step: float
+    course: Course, classes: Sequence[str], patch: Size, step: float, seed: int
 ) -> tuple[list[dict[int, list[Pixels]]], list[int | None]]:
     """The loose patches at the dense head's scale, by pool and class, and each pool's group."""
     rows = [
@@ -120,11 +121,11 @@ def _pool_patches(
     size = max(round(patch[0] / step), 1), max(round(patch[1] / step), 1)
     loose = course.subset(rows)
     most = max(_MAX_PATCH_PIXELS // math.prod(size) // len(loose.classes), 1)
-    loose = loose.subset(undersample(loose.labels(), 0, min(most, 1000)))
-    labels, names = loose.labels(classes), [(e.group or "").casefold() for e in loose.examples]
-    groups = number(names)
+    loose = loose.subset(undersample(loose.labels(), seed, min(most, 1000)))
+    labels, names = loose.labels(classes), [example.group for example in loose.examples]
+    groups = number_groups(names)
     by_group = all(names) and groups.any()
-    dealt = deal(labels, groups if by_group else None, _POOLS, 0)
+    dealt = deal(labels, groups if by_group else None, _POOLS, seed)
     pools: list[dict[int, list[Pixels]]] = [defaultdict(list) for _ in range(dealt.max() + 1)]
     for pool, label, cut in zip(dealt, labels.tolist(), cuts(loose.items, patch), strict=True):
         pools[pool][label].append(np.array(resample(cut.patches[0], size)))

@@ -10,6 +10,7 @@ from tissuefit.common.cores import hold_libraries
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Ints
+from tissuefit.data.groups import count_groups
 from tissuefit.data.labelled import LabelledSet
 from tissuefit.features.extractor import Extractor
 from tissuefit.features.methods import method_named
@@ -24,9 +25,10 @@ from tissuefit.model.dense_validation import FOLDS, cross_validate, split_region
 from tissuefit.model.expectation import MapExpectation
 from tissuefit.model.plan import Plan
 from tissuefit.model.suspects import Suspect
-from tissuefit.runtime.on_torch import training_device
+from tissuefit.runtime.devices import choose_device
 from tissuefit.training import correction
 from tissuefit.training.decoder import DecoderTraining, Run, train_decoders
+from tissuefit.training.device import training_device
 
 #: A decoder trains for a step for each crop, or at least this many. The folds share as many again.
 _LEAST_STEPS = 200
@@ -61,15 +63,18 @@ def with_dense_head(
                 f"{labelled.where}: the labels of {name!r} are under a pixel wide at the model's "
                 f'scale, or lie on damaged tiles. Draw them wider, or pass --ignore "{name}".'
             )
-    rows, split = np.arange(len(data.sources)), split_regions(data) if validates else None
+    rows, split = (
+        np.arange(len(data.sources)),
+        split_regions(data, plan.seed) if validates else None,
+    )
     steps = max(len(rows), _LEAST_STEPS)
     runs = [Run(rows, steps)]
     if split:
         runs += [Run(its, steps // FOLDS) for its in split.training_rows(data)]
     has_weak_labels = data.spaces.are_sparse or not data.regions
-    training = DecoderTraining(
-        data.crops, len(classes), has_weak_labels, plan.seed, *training_device(encoder.device)
-    )
+    # So small a network gains little from MPS, and its results there are not checked.
+    device = training_device(choose_device(encoder.device).replace("mps", "cpu"))
+    training = DecoderTraining(data.crops, len(classes), has_weak_labels, plan.seed, *device)
     decoder, *of_folds = train_decoders(training, runs)
     expected, suspects = MapExpectation(), list[Suspect]()
     if split:
@@ -98,7 +103,7 @@ def with_corrected_dense_head(
     with progress("Correcting the dense head"):
         decoder = train(rows := np.arange(len(data.sources)))
         expected, suspects = MapExpectation(), list[Suspect]()
-        if split := split_regions(data):
+        if split := split_regions(data, plan.seed):
             of_folds = list(map(train, split.training_rows(data)))
             expected, suspects = cross_validate(data, split, of_folds, classes, spaces, head.step)
     added = correction.sample_points(decoder, data.crops, rows, plan.seed).second_moments()
@@ -141,7 +146,7 @@ def _familiarity(data: DenseTrainingSet) -> Familiarity | None:
     groups = None if data.groups is None else data.groups[sources]
     classes = len(data.spaces.labelled)
     found = familiar.fit_to_tiles(np.vstack(list(tiles)), sources, groups, classes)
-    patients = len({slide.group.casefold() for slide in data.slides}) or _PATIENTS[-1]
+    patients = count_groups(slide.group for slide in data.slides) or _PATIENTS[-1]
     margin = np.interp(patients, _PATIENTS, _FAMILIAR_MARGINS)
     return found and replace(found, scale=found.scale * np.float32(margin))
 

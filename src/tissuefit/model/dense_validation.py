@@ -9,6 +9,7 @@ import torch
 
 from tissuefit.common.types import Bools, Floats, Ints, Pixels
 from tissuefit.data.crops import plain_corner
+from tissuefit.data.groups import count_groups, number_groups
 from tissuefit.data.label_raster import UNLABELLED
 from tissuefit.data.patches import Item
 from tissuefit.data.regions import CROP_SIDE, Region
@@ -41,7 +42,7 @@ class Split(NamedTuple):
         return [np.flatnonzero(fold_of_crop != fold) for fold in np.unique(self.folds)]
 
 
-def split_regions(data: DenseTrainingSet) -> Split | None:
+def split_regions(data: DenseTrainingSet, seed: int) -> Split | None:
     """By group if that tests most of the labels, or else by place. None if neither can.
 
     Collages have no real borders, so only annotated slides can test a map.
@@ -51,10 +52,10 @@ def split_regions(data: DenseTrainingSet) -> Split | None:
     areas = np.array([np.bincount(r.labels[r.square].ravel(), minlength=256) for r in data.regions])
     areas = areas[:, :UNLABELLED]
     rarest = np.argmax(areas / areas.sum(0).clip(1), 1)
-    groups = number([data.slides[region.slide].group.casefold() for region in data.regions])
+    groups = number_groups(data.slides[region.slide].group for region in data.regions)
     places = number([(r.slide, *np.floor_divide(r.corner, _NEIGHBOURHOOD)) for r in data.regions])
     for units, is_by_group in ((groups, True), (places, False)):
-        folds = deal(rarest, units, FOLDS, 0)
+        folds = deal(rarest, units, FOLDS, seed)
         tested = sum(
             areas[folds == fold][:, areas[folds != fold].any(0)].sum() for fold in np.unique(folds)
         )
@@ -174,7 +175,7 @@ def _expectation(
         borders_tested=tests_borders,
         split="by group" if split.is_by_group else "by place",
         slides=len(np.unique(slides)),
-        groups=len({data.slides[slide].group.casefold() for slide in slides}),
+        groups=count_groups(data.slides[slide].group for slide in slides),
     )
 
 

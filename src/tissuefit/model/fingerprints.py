@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tissuefit.data.example import Example, SlidePatch
+from tissuefit.data.groups import group_key
 
 HASH_BYTES = 8
 
@@ -34,7 +35,8 @@ class Fingerprints:
         return cls(
             old.salt,
             old.images | {_salted(old.salt, digest) for digest in digests},
-            old.groups | {_salted(old.salt, _spelling(group)) for group in groups if group},
+            old.groups
+            | {_salted(old.salt, _encoded(group_key(group))) for group in groups if group},
             old.slides | {_salted(old.salt, scan.fingerprint.encode()) for scan in scans},
             old.all_grouped and all(groups),
         )
@@ -43,7 +45,9 @@ class Fingerprints:
         return _salted(self.salt, digest) in self.images
 
     def has_group(self, group: str) -> bool:
-        return _salted(self.salt, _spelling(group)) in self.groups
+        # Files of versions 1 to 3 hold the hashes of the second spelling.
+        spellings = group_key(group), group.casefold().lstrip("0") or "0"
+        return any(_salted(self.salt, _encoded(name)) in self.groups for name in spellings)
 
     def has_slide(self, fingerprint: str) -> bool:
         return _salted(self.salt, fingerprint.encode()) in self.slides
@@ -56,9 +60,8 @@ def _identity(example: Example) -> str | None:
     return example.group
 
 
-def _spelling(group: str) -> bytes:
-    """One spelling for a group, whatever a spreadsheet did to its case or leading zeros."""
-    return (group.casefold().lstrip("0") or "0").encode(errors="surrogateescape")
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
 
 
 def _salted(salt: bytes, content: bytes) -> bytes:

@@ -11,6 +11,7 @@ from tissuefit.common.errors import SplitError, TissuefitError
 from tissuefit.common.types import Floats
 from tissuefit.data.classes import check_distinct
 from tissuefit.data.labelled import LabelledSet, magnifications, undamaged
+from tissuefit.data.patches import cuts
 from tissuefit.features.images import feature_matrix
 from tissuefit.features.methods import AnyExtractor
 from tissuefit.heads.choices import MERGEABLE
@@ -36,12 +37,15 @@ def fit(
     """Without ``validates_map``, a dense head is the same, but its accuracy is not estimated."""
     check_enough(labelled.where, {example.label for example in labelled.examples})
     extractor = plan.extractor(labelled.geometry.patch_size)
-    course = Course.of(labelled, stain)
+    course = Course.of(labelled, stain, seed=plan.seed)
     if plan.trains:
         taught = teach(course, extractor, plan)
         return complete(labelled, course, plan, taught.extractor_for(plan), taught, workers=workers)
-    classifier = complete(labelled, course, plan, extractor, workers=workers)
-    if encoder := plan.dense_encoder():
+    encoder = plan.dense_encoder(extractor)
+    classifier = complete(
+        labelled, course, plan, extractor, workers=workers, has_dense_head=encoder is not None
+    )
+    if encoder:
         from tissuefit.model.dense_fitting import with_dense_head
 
         return with_dense_head(classifier, labelled, course, plan, encoder, validates_map)
@@ -74,6 +78,8 @@ def complete(
     merged: Classifier | None = None,
     seen: Fingerprints | None = None,
     workers: Workers = HERE,
+    *,
+    has_dense_head: bool = False,
 ) -> Classifier:
     """Encode the images, fit the heads, and find how far they can be trusted.
 
@@ -81,6 +87,7 @@ def complete(
         taught: The training that the encoder has just had on these images.
         merged: A model whose memory joins the images.
         seen: What else has shaped the encoder or the head.
+        has_dense_head: Whether one will be trained on these images too.
     """
     from tissuefit.model import area_head, trust
 
@@ -100,9 +107,15 @@ def complete(
             "under another label. Ignore that class, or fit again."
         )
 
+    learnt = course
+    if plan.balance and (plan.trains or has_dense_head):
+        # Those learn also from the images that balancing has kept from the patch classifier.
+        learnt = everything
+        digests += [cut.digest for cut in cuts(learnt.items, extractor.patch_size) if cut.digest]
+
     labels = course.labels(classes)
-    patches = area_head.draw_patches(course.items, labels, extractor.patch_size)
-    mixed = area_head.mix(extractor, patches, len(classes))
+    patches = area_head.draw_patches(course.items, labels, extractor.patch_size, plan.seed)
+    mixed = area_head.mix(extractor, patches, len(classes), plan.seed)
     colours = ColourPolicy.of(
         list(patches.values()), course.stain, merged.colours if merged else None
     )
@@ -133,7 +146,7 @@ def complete(
         extractor=extractor,
         head=head,
         area_head=area_head.fit_area_head(features, labels, mixed),
-        trained_on=Fingerprints.of(digests, (everything if plan.trains else course).examples, seen),
+        trained_on=Fingerprints.of(digests, learnt.examples, seen),
         colours=colours,
         augmented=plan.augment,
         memory=Memory.of(features, labels, mixed) if remembers else None,

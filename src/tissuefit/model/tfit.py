@@ -96,11 +96,14 @@ class _Manifest(_Header):
     ensemble: Annotated[list[_Member], Meta(max_length=_MAX_MEMBERS)] = []
     expected: Expectation | None = None
     dense: _Dense | None = None
+    has_full_id: bool = False
 
     def weights_folder(self, recipe: Recipe) -> str:
         """The folder that holds an encoder's weights if they are bundled. Two may share them."""
         weights = [member.features.encoder.weights for member in self.ensemble]
         wanted = recipe.encoder.weights
+        if self.features and self.features.encoder.weights == wanted:
+            return ""
         return f"{weights.index(wanted)}/" if wanted in weights else _DENSE
 
 
@@ -135,6 +138,7 @@ def save(
         ensemble,
         classifier.expected,
         _Dense(dense.extractor.recipe, dense.step) if dense else None,
+        classifier.has_full_id,
     )
     hashes = {"images": seen.images, "groups": seen.groups, "slides": seen.slides}
     arrays: dict[str, Arrays] = {
@@ -252,6 +256,7 @@ def _classifier(archive: zipfile.ZipFile, manifest: _Manifest) -> Classifier:
         manifest.expected,
         stated_colours={entry.name: entry.color for entry in manifest.classes if entry.color},
         dense=_dense_head(archive, manifest, manifest.dense) if manifest.dense else None,
+        has_full_id=manifest.has_full_id,
     )
 
 
@@ -305,7 +310,8 @@ def _extractor(archive: zipfile.ZipFile, manifest: _Manifest) -> AnyExtractor:
 def _encoder(
     archive: zipfile.ZipFile, recipe: Recipe, folder: str, weights_folder: str | None = None
 ) -> Extractor:
-    origin, bundled, name = recipe.encoder.weights, None, (weights_folder or folder) + _ENCODER
+    origin, bundled = recipe.encoder.weights, None
+    name = (folder if weights_folder is None else weights_folder) + _ENCODER
     if origin.source == "local" or name in archive.namelist():
         bundled = _read(archive, name)
         # torchvision's hash is of its own file, which we convert.

@@ -63,7 +63,8 @@ def checked_head(
     ridge = None if is_ridge else partial(head_for, replace(plan, classifier="ridge"), extractor)
     unseen = np.array([e.source in taught.unseen for e in course.examples]) if taught else None
     with progress("Testing on held-out images"):
-        found = assess(_samples(course, extractor, features, labels), classes, fit, ridge, unseen)
+        samples = _samples(course, extractor, features, labels)
+        found = assess(samples, classes, fit, ridge, unseen, plan.seed)
     order = np.argsort(-found.doubts, kind="stable")[: np.isfinite(found.doubts).sum()]
     suspects = [
         Suspect(course.items[n], course.examples[n].label, classes[found.rivals[n]], doubt)

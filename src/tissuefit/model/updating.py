@@ -14,7 +14,7 @@ from tissuefit.heads.linear import LinearHead
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.course import Course, teach
 from tissuefit.model.fitting import check_enough, complete
-from tissuefit.model.plan import Plan
+from tissuefit.model.plan import Plan, check_seed
 from tissuefit.training.settings import Training
 
 
@@ -29,8 +29,10 @@ class Change:
     balance: bool = False
     augment: bool = False
     seed: int = 0
+    new_classes: bool = False
 
     def check(self, old: Classifier) -> None:
+        check_seed(self.seed)
         choice, extractor = parse_choice(self.classifier or old.choice), old.extractor
         if not self.replace:
             if self.training or self.levels is not None:
@@ -64,7 +66,7 @@ class Change:
 def update(old: Classifier, labelled: LabelledSet, change: Change) -> Classifier:
     """``labelled`` is at the model's size and scale."""
     change.check(old)
-    course = Course.of(labelled, old.colours.stain, old.colours.not_ink)
+    course = Course.of(labelled, old.colours.stain, old.colours.not_ink, change.seed)
     extractor, had_last_layer = old.extractor, old.choice == NETWORK
     plan = Plan(
         method="finetune" if change.training and old.method != "scratch" else old.method,
@@ -76,6 +78,8 @@ def update(old: Classifier, labelled: LabelledSet, change: Change) -> Classifier
         seed=change.seed,
     )
     if not change.replace:
+        if not change.new_classes:
+            _check_shares_a_class(old, labelled.where, course.classes)
         new = complete(labelled, course, plan, extractor, merged=old, seen=old.trained_on)
         if old.dense:
             from tissuefit.model.dense_fitting import with_corrected_dense_head
@@ -102,13 +106,24 @@ def update(old: Classifier, labelled: LabelledSet, change: Change) -> Classifier
             extractor = extractor.remade(int8=plan.int8, levels=levels)
     # An encoder that was trained still carries its first data, whatever head it is given.
     seen = old.trained_on if old.history else None
-    new = complete(labelled, course, plan, extractor, taught, seen=seen)
+    dense = old.dense if extractor is old.extractor and isinstance(plan.choice, Ridge) else None
+    new = complete(labelled, course, plan, extractor, taught, seen=seen, has_dense_head=bool(dense))
     new = replace(new, stated_colours={**old.stated_colours, **new.stated_colours})
-    if old.dense and isinstance(extractor, Ensemble) and isinstance(plan.choice, Ridge):
+    if dense:
         from tissuefit.model.dense_fitting import with_dense_head
 
-        new = with_dense_head(new, labelled, course, plan, old.dense.extractor)
+        new = with_dense_head(new, labelled, course, plan, dense.extractor)
     return _with_history(new, old)
+
+
+def _check_shares_a_class(old: Classifier, where: str, classes: Sequence[str]) -> None:
+    """Labs name the same tissue differently, and a model with both names would split its area."""
+    if set(classes).isdisjoint(old.classes):
+        raise TissuefitError(
+            f"{where}: has none of the model's classes. The model has {', '.join(old.classes)}, "
+            f"and this has {', '.join(classes)}. Rename those that are the same tissue, as in "
+            f'--merge "{old.classes[0]}={classes[0]}". If they are all new, pass --new-classes.'
+        )
 
 
 def _with_history(new: Classifier, old: Classifier) -> Classifier:

@@ -12,8 +12,9 @@ from tissuefit.common.errors import explained
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Bools, Ints, Pixels, Size
 from tissuefit.data.augmenting import VARIANTS, undersample
+from tissuefit.data.groups import number_groups
 from tissuefit.data.patches import Item, cuts
-from tissuefit.data.splitting import deal, number
+from tissuefit.data.splitting import deal
 
 
 class Pool(NamedTuple):
@@ -63,7 +64,7 @@ def split(
 ) -> Split:
     """Only what is left to train on is balanced and augmented."""
     held, kind = np.zeros(len(labels), bool), "none"
-    ways = {"by group": number([str(group).casefold() for group in groups])} if all(groups) else {}
+    ways = {"by group": number_groups(groups)} if all(groups) else {}
     if given.all():  # A crop of a training patch would not be held out.
         ways["by image"] = np.arange(len(labels))
     for name, units in ways.items() if share else ():
