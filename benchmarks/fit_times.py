@@ -36,7 +36,8 @@ def write_many_outlines(data, folder):
     slide = write_slide(folder / "0.tif", picture, data.mpp).read_bytes()
     outlines = json.dumps(weak_labels.outlines(mask, data.classes))
     for copy in range(COPIES):
-        (folder / f"{copy}.tif").write_bytes(slide)
+        # A last byte of its own keeps each from being known as a copy of one scan.
+        (folder / f"{copy}.tif").write_bytes(slide + bytes([copy]))
         (folder / f"{copy}.geojson").write_text(outlines)
     return folder
 

@@ -12,9 +12,11 @@ the lung's air is in a class, and 3% of the tissue is unfamiliar. The expected p
 within 5 points. Filled air spaces move the tumour share by under 5 points, and a shift by 1.5.
 """
 
+import csv
 import sys
 import tempfile
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +101,16 @@ def report_shifts(model, data, folder):
     )
 
 
+def report_withheld(model, data, folder):
+    """How many images keep all their shares and their ratio. The target is 95%."""
+    first, second = data.classes[:2]
+    images, ratio = [section.image for section in data.test], f"{first}/({first}+{second})"
+    model.map_all(images, folder / data.name, mpp=data.mpp, ratios=ratio)
+    with (folder / data.name / "slides.csv").open(newline="", encoding="utf-8") as file:
+        statuses = Counter(its["status"] for its in csv.DictReader(file))
+    print(f"\nThe status of the {len(images)} images is {dict(statuses)}.")
+
+
 def print_header(data):
     header(
         *(data.name, "Mean IoU", f"Dice of {', '.join(data.classes)}", "Share error"),
@@ -113,6 +125,7 @@ def report_each_kind_of_label(data, folder):
     if data.glass_class is None:
         fit_and_report("Outlines, small spaces filled", data, weak_labels.write_filled_outlines)
     report("Random forest, masks", score(list(forest_maps(data)), data))
+    report_withheld(models["Masks"], data, folder)
     report_shifts(models["Masks"], data, folder)
 
 

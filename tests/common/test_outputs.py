@@ -2,6 +2,7 @@ import csv
 
 import pytest
 
+from tests.helpers import python
 from tissuefit import TissuefitError
 from tissuefit.common.outputs import check_writable, staged, staged_file, write_csv
 
@@ -55,3 +56,17 @@ def test_text_is_not_a_formula_in_a_table(tmp_path):
     write_csv(tmp_path / "t.csv", ["a", "b", "c"], [["=SUM(A1)", -1.5, 'x,"y"']])
     with (tmp_path / "t.csv").open(newline="") as file:
         assert list(csv.reader(file))[1] == ["'=SUM(A1)", "-1.5", 'x,"y"']
+
+
+def test_the_scratch_folder_of_a_killed_run_goes_with_the_next_write(tmp_path):
+    script = (
+        "import os, pathlib, sys; from tissuefit.common.outputs import staged\n"
+        "with staged(pathlib.Path(sys.argv[1])): os._exit(9)"
+    )
+    python("-c", script, tmp_path)
+    [abandoned] = tmp_path.iterdir()
+    (tmp_path / ".tissuefit-notes").mkdir()
+    with staged(tmp_path) as first, staged(tmp_path):
+        assert first.exists()
+        assert not abandoned.exists()
+    assert [path.name for path in tmp_path.iterdir()] == [".tissuefit-notes"]

@@ -18,6 +18,7 @@ from tissuefit.labelling import glance
 from tissuefit.labelling.drawings import Stroke
 from tissuefit.labelling.opening import Settings, open_workspace
 from tissuefit.labelling.sheet import Surveyed
+from tissuefit.slides.identity import sample_hash
 
 BLUE = [(330, 400), (650, 450)], [(650, 600), (350, 750)]
 PINK = [(820, 350), (980, 480)], [(980, 620), (830, 780)]
@@ -181,7 +182,7 @@ def test_a_model_that_would_lack_some_labels_is_not_saved(opened, slide):
 def test_a_version_1_folder_opens(opened, slide, tmp_path):
     """This is what users hold, so it is never to be changed."""
     entry = {"path": "/moved/two.tif", "slide_id": None, "patient": None, "labelled": True}
-    entry["slide_id"] = tissuefit.slides.slide.fingerprint(slide)
+    entry["slide_id"] = sample_hash(slide)
     classes = [{"name": "pink", "colour": [9, 8, 7], "origin": None}]
     write_geojson(tmp_path / "labels" / "two.geojson", DRAWN[1])
     record = {"version": 1, "classes": classes, "slides": {"two": entry}, "owned": ["two"]}

@@ -35,10 +35,13 @@ def cohort(model, tmp_path_factory):
 
 def test_a_patients_areas_are_summed_before_they_are_divided(cohort):
     patient = read_csv(cohort / "maps" / "patients.csv")[0]
-    assert float(patient["PSR"]) == pytest.approx(0.1)
-    assert float(patient["weighted_PSR"]) == pytest.approx(0.1, abs=0.01)
+    assert float(patient["partial_PSR"]) == pytest.approx(0.1)
+    assert float(patient["partial_weighted_PSR"]) == pytest.approx(0.1, abs=0.01)
     assert {
         "patient": "P1",
+        "status": "slide torn: failed",
+        "PSR": "NA",
+        "share_pink": "NA",
         "slides_expected": "3",
         "slides_measured": "2",
         "slides_failed": "1",
@@ -59,7 +62,7 @@ def test_a_failure_is_na_and_never_zero(cohort):
     }
     assert (patient["slides_failed"], patient["Months"]) == ("1", "'=1+1")
     torn = [row for row in read_csv(cohort / "maps" / "areas.csv") if row["slide"] == "torn"]
-    assert [set(list(row.values())[2:]) for row in torn] == [{"NA"}] * 3
+    assert [set(list(row.values())[2:]) for row in torn] == [{"NA", "failed"}] * 3
     statuses = {row["slide"]: row["status"] for row in read_csv(cohort / "maps" / "slides.csv")}
     assert statuses == {"absent": "failed", "large": "ok", "small": "ok", "torn": "failed"}
 
@@ -80,6 +83,7 @@ def test_a_repaired_slide_replaces_its_failure_and_keeps_its_patient(model, tmp_
         ("patients.csv", "a.tif,P1", "is also an output"),
         ("cohort.csv", "a.tif,P1\na,P2", "line 3.*already given to the patient P1"),
         ("cohort.csv", "a.tif,P1\nb.tif,p1", "letter case"),
+        ("cohort.csv", "a.tif,007\nb.tif,7", "zeros"),
     ],
 )
 def test_an_ambiguous_or_endangered_table_is_refused(model, tmp_path, name, rows, cause):

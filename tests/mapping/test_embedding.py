@@ -5,7 +5,7 @@ import pytest
 
 import tissuefit
 from benchmarks.mosaic import write_slide
-from tests.helpers import damage_tile, tissue, write_with_bounds
+from tests.helpers import damage_tile, python, tissue, write_with_bounds
 from tissuefit import SlidesFailedError, TissuefitError
 
 
@@ -55,3 +55,38 @@ def test_a_blank_slide_fails_alone_and_damaged_patches_are_left_out(embed, tmp_p
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["torn.h5"]
     with h5py.File(tmp_path / "out" / "torn.h5") as store:
         assert len(store["coords"]) == len(store["features"]) == 100 - 6 * 5
+
+
+def test_clam_can_read_each_patch_from_its_level(embed, tiny_resnet, picture, tmp_path):
+    path = write_slide(tmp_path / "a.tif", picture, 0.5, 2, "zlib")
+    with h5py.File(embed(path, target_mpp=2)["a"]) as store:
+        tags, coords, features = (
+            dict(store["coords"].attrs),
+            store["coords"][:],
+            store["features"][:],
+        )
+    size = (tags["patch_size"],) * 2
+    patches = [
+        openslide.OpenSlide(path).read_region(tuple(c), tags["patch_level"], size) for c in coords
+    ]
+    expected = tissuefit.PyramidFeatures(encoder=tiny_resnet, levels=[56]).fit_transform(patches)
+    np.testing.assert_allclose(features[:4], expected[:4], atol=1e-5)
+
+
+def test_two_scales_are_not_mixed_in_one_folder(embed, slide, picture, tmp_path):
+    embed(slide)
+    with pytest.raises(TissuefitError, match=r"two\.h5.*mix"):
+        embed(write_slide(tmp_path / "b.tif", picture[::-1], 0.5), target_mpp=1)
+
+
+def test_a_full_disk_is_one_line(embed, tiny_resnet, slide, tmp_path):
+    embed(slide)
+    limited = (
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000));"
+        "from tissuefit.cli.main import main; main()"
+    )
+    options = "--encoder", tiny_resnet, "--levels", 56, "--patch-size", 56
+    result = python("-B", "-c", limited, "embed", slide, "-o", tmp_path / "full", *options)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
+    assert "cannot be written" in result.stderr
+    assert not (tmp_path / "full").exists()

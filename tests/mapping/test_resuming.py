@@ -7,13 +7,13 @@ import subprocess
 import sys
 import time
 
-import numpy as np
 import pytest
 
 import tissuefit
 from benchmarks.mosaic import write_slide
 from tests.helpers import read_csv
 from tissuefit import TissuefitError
+from tissuefit.common.claims import claimed
 from tissuefit.mapping import cohort, embedding, tissue_map
 
 NAMES = ["a", "b", "c", "d"]
@@ -60,7 +60,7 @@ def test_a_killed_run_resumes_to_the_tables_of_a_whole_one(
         time.sleep(0.005)
     process.kill()
     process.communicate()
-    done = sorted(folder.name for folder in out.glob("[!.]*"))
+    done = sorted(folder.name for folder in out.glob("[!.]*/"))
     (out / ".tissuefit-slide-0badf00d").mkdir()
     shutil.copy(out / "a" / "summary.json", out / ".tissuefit-slide-0badf00d")
     assert all(len(list((out / name).iterdir())) == 5 for name in done)
@@ -96,7 +96,7 @@ def test_overwriting_maps_everything_once_even_if_it_is_interrupted(
 
 
 def test_only_the_same_model_slide_and_settings_are_skipped(
-    model, unseen, slides, picture, mapped, tmp_path
+    model, unseen, slides, mapped, tmp_path
 ):
     model.map_all(slides, out := tmp_path / "out")
     os.utime(slides / "b.tif", (0, 0))
@@ -109,9 +109,75 @@ def test_only_the_same_model_slide_and_settings_are_skipped(
             model.map_all(slides, out, **changed)
     with pytest.raises(TissuefitError, match="--overwrite"):
         model.update(unseen).map_all(slides, out)
-    write_slide(slides / "d.tif", np.flipud(picture), 0.5, 2)
-    with pytest.raises(TissuefitError, match=r"out.d.*--overwrite"):
+
+
+def test_each_slide_that_changes_between_runs_has_one_true_row(
+    model, slides, picture, mapped, tmp_path
+):
+    model.map_all(slides, out := tmp_path / "out")
+    (slides / "a.tif").rename(slides / "renamed.tif")
+    (slides / "b.tif").unlink()
+    os.truncate(slides / "c.tif", 5000)
+    write_slide(slides / "d.tif", picture[:, :750], 0.5, 2)
+    with pytest.raises(tissuefit.SlidesFailedError), pytest.warns(UserWarning) as said:  # noqa: PT030
         model.map_all(slides, out)
+    assert any("no longer there" in str(warning.message) for warning in said)
+    rows = {row["slide"]: row for row in read_csv(out / "slides.csv")}
+    statuses = {name: row["status"] for name, row in rows.items()}
+    assert statuses == {"b": "failed", "c": "failed", "d": "ok", "renamed": "ok"}
+    assert float(rows["d"]["share_pink"]) < 0.02
+    assert mapped == [*NAMES, "c", "d"]
+
+    shutil.rmtree(out / "b")
+    (slides / "c.tif").unlink()
+    shutil.rmtree(out / "c")
+    model.map_all(slides, out)
+    assert [row["file"] for row in read_csv(out / "slides.csv")] == ["d.tif", "renamed.tif"]
+
+
+def test_the_only_slide_fails_in_the_table_only_if_it_has_changed(model, slides, tmp_path):
+    model.map_all(slides / "a.tif", out := tmp_path / "out")
+    with pytest.raises(TissuefitError, match="--force-mpp"):
+        model.map_all(slides / "a.tif", out, mpp=2)
+    assert read_csv(out / "slides.csv")[0]["status"] == "ok"
+    os.truncate(slides / "a.tif", 100)
+    with pytest.raises(tissuefit.SlidesFailedError):
+        model.map_all(slides / "a.tif", out)
+    assert read_csv(out / "slides.csv")[0]["status"] == "failed"
+
+
+def test_a_kill_loses_no_patient(model, model_file, slides, tmp_path):
+    (slides / "first.csv").write_text("slide,patient\na,P1\nb,P2\nc,P2")
+    (slides / "second.csv").write_text("slide,patient\nd,P3")
+    process = start("map", model_file, slides / "first.csv", "-o", out := tmp_path / "out")
+    while not (out / "a").exists():
+        time.sleep(0.005)
+    process.kill()
+    process.communicate()
+    model.map_all(slides / "second.csv", out)
+    first, second, third = read_csv(out / "patients.csv")
+    assert (first["patient"], first["status"], third["status"]) == ("P1", "ok", "ok")
+    assert "slide c: unfinished" in second["status"]
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_still_works(model, slides, tmp_path, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    assert list(model.map_all(slides, tmp_path / "out")) == NAMES
+    assert not list((tmp_path / "out").glob(".*"))
+    with claimed(tmp_path / "out"), pytest.raises(TissuefitError, match="another run"):
+        claimed(tmp_path / "out", wait=False).__enter__()
+
+
+def test_no_folder_has_a_name_that_windows_keeps_for_a_device(model, slide, tmp_path):
+    names = "CON", "nul.1", "com1", "Contour"
+    copies = [shutil.copy(slide, tmp_path / f"{name}.tif") for name in names]
+    with pytest.warns(UserWarning, match="one scan under two names"):
+        found = model.map_all(copies, tmp_path / "out")
+    assert list(found) == ["CON_", "nul_.1", "com1_", "Contour"]
 
 
 def test_a_slide_that_has_gone_does_not_stop_the_rest(model, slides, mapped, tmp_path):
@@ -155,7 +221,7 @@ def test_embedding_resumes_too(tiny_resnet, slides, tmp_path, monkeypatch):
         )
 
     def stop_at_the_third(*arguments):
-        done.append(arguments[3])
+        done.append(arguments[1].slide.path.stem)
         if len(done) == 3:
             raise KeyboardInterrupt
         real(*arguments)
@@ -170,5 +236,7 @@ def test_embedding_resumes_too(tiny_resnet, slides, tmp_path, monkeypatch):
     with pytest.raises(TissuefitError, match="--overwrite"):
         embed(levels=[32])
     shutil.copy(slides / "d.tif", slides / "a.tif")
-    with pytest.raises(TissuefitError, match=r"a\.h5: already exists"):
-        embed(levels=[56])
+    (slides / "b.tif").rename(slides / "e.tif")
+    embed(levels=[56])
+    assert done[5:] == ["a"]
+    assert sorted(path.stem for path in (tmp_path / "out").iterdir()) == ["a", "c", "d", "e"]

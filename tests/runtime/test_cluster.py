@@ -75,3 +75,19 @@ def test_an_absent_scheduler_is_named(model, slide, tmp_path, monkeypatch):
         with pytest.raises(TissuefitError, match=f"{address}: cannot be reached"):
             model.map_all(slide, tmp_path / "out", scheduler=address)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_cluster_that_has_lost_all_its_workers_is_not_awaited_for_ever(
+    model, slide, picture, tmp_path, monkeypatch
+):
+    def after_one_slide(client):
+        return {} if (tmp_path / "out" / "two").exists() else real(client)
+
+    monkeypatch.setattr("tissuefit.runtime.cluster._DESERTED_SECONDS", 0.1)
+    other = write_slide(tmp_path / "other.tif", picture[::-1], 0.5)
+    with cluster(workers=1, cores=1) as (client, *_):
+        real = type(client).nthreads
+        monkeypatch.setattr(type(client), "nthreads", after_one_slide)
+        with pytest.raises(TissuefitError, match="walltime"):
+            model.map_all([slide, other], tmp_path / "out", scheduler=client)
+    assert (tmp_path / "out" / "two" / "summary.json").exists()

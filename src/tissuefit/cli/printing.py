@@ -61,6 +61,8 @@ def predicted(output: Path, labels: list[str], unfamiliar: int) -> None:
 
 
 def mapped(output: Path, summaries: dict[str, Facts]) -> None:
+    from tissuefit.mapping.withholding import EXPLANATIONS
+
     for name, summary in summaries.items():
         scaled = summary["mpp_x"] is not None
         unit, key, form = ("mm2", "area_mm2", ",.3f") if scaled else ("px", "area_px", ",")
@@ -85,17 +87,22 @@ def mapped(output: Path, summaries: dict[str, Facts]) -> None:
             )
         if len(summaries) == 1 and summary.get("empty_area_px"):
             print(f"  Empty space: {summary[f'empty_{key}']:{form}} {unit}, in no class or ratio")
-        if len(summaries) == 1 and any(areas["share"] for areas in summary["classes"].values()):
+        if len(summaries) == 1 and any(
+            areas["partial_share"] for areas in summary["classes"].values()
+        ):
             width = max(map(len, summary["classes"]))
             print(f"  {'':{width}}{f'top class, {unit}':>20}{f'weighted, {unit}':>20}")
             for label, areas in summary["classes"].items():
                 cells = (
-                    f"{areas[kind + key]:>12{form}}{areas[kind + 'share']:>8.1%}"
+                    f"{areas[kind + key]:>12{form}}{_percent(areas[kind + 'share']):>8}"
                     for kind in ("", "weighted_")
                 )
                 print(f"  {label:{width}}{''.join(cells)}")
+        if explanation := EXPLANATIONS.get(summary["status"]):
+            print(f"  A share or ratio is NA, as {explanation}.")
         if len(summaries) == 1 and summary["suggestions"]:
-            print(f"  To label next: the regions in {output / name / 'suggestions.geojson'}")
+            file = f"suggestions{'.scene-*' * (len(summary['scenes']) > 1)}.geojson"
+            print(f"  To label next: the regions in {output / name / file}")
     maps = output / next(iter(summaries)) if len(summaries) == 1 else f"{len(summaries)} maps"
     tables = [name for name in ("areas.csv", "patients.csv") if (output / name).exists()]
     print(
@@ -141,6 +148,10 @@ def _command(*words: object) -> str:
     program = "tissuefit" if shutil.which("tissuefit") or not script else script
     quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
     return "  " + quote([program.removeprefix(os.getcwd() + os.sep), *map(str, words)])
+
+
+def _percent(share: float | None) -> str:
+    return "NA" if share is None else f"{share:.1%}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -3,8 +3,6 @@
 import hashlib
 import os
 import re
-import shutil
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,12 +10,10 @@ from typing import Any
 import platformdirs
 
 from tissuefit.common.errors import TissuefitError, explained
-from tissuefit.common.outputs import SCRATCH, staged_file
+from tissuefit.common.outputs import remove_abandoned_scratch, staged_file
 
 _GIGABYTES = 20
 _ENTRY = re.compile(r"[0-9a-f]{32}\.(.*\.)?(blob|cells|safetensors|sqlite|tfit|cell\.json)$")
-#: A scratch folder of this age was left by a process that was killed.
-_ABANDONED_SECONDS = 24 * 3600
 
 
 def folder() -> Path:
@@ -79,7 +75,4 @@ def _keep(most: int) -> None:
         if held > most:
             with suppress(OSError):
                 file.unlink()
-    for scratch in folder().glob(f"{SCRATCH}*"):
-        with suppress(OSError):
-            if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(scratch)
+    remove_abandoned_scratch(folder())

@@ -1,19 +1,27 @@
 """Writing results: whole or not at all, and never over a file by accident."""
 
 import csv
+import hashlib
 import json
 import os
+import platform
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from tissuefit.common.errors import OutputError, TissuefitError, explained
 
 #: How the names of our scratch folders start. Those of slides are cleared by the next run.
 SCRATCH, SLIDE_SCRATCH = ".tissuefit-", ".tissuefit-slide-"
+#: It names the computer and the process that made it.
+_SCRATCH_NAME = re.compile(rf"{re.escape(SCRATCH)}(?:([0-9a-f]{{8}})-(\d{{1,9}})-)?[0-9a-f]{{8}}")
+_ABANDONED_SECONDS = 24 * 3600
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|[-+]")
 
@@ -91,6 +99,8 @@ def staged_set(folder: Path, seal: str) -> Iterator[Path]:
 @contextmanager
 def _scratch(folder: Path, prefix: str) -> Iterator[Path]:
     with made(folder) as place, writing(folder):
+        if prefix == SCRATCH:
+            remove_abandoned_scratch(place)
         scratch = _unused_name(place, prefix)
         try:
             scratch.mkdir(parents=True)
@@ -150,4 +160,19 @@ def _inert(cell: object) -> object:
 
 
 def _unused_name(folder: Path, prefix: str = SCRATCH) -> Path:
-    return folder / f"{prefix}{secrets.token_hex(4)}"
+    return folder / f"{prefix}{_this_computer()}-{os.getpid()}-{secrets.token_hex(4)}"
+
+
+def _this_computer() -> str:
+    return hashlib.sha256(os.fsencode(platform.node())).hexdigest()[:8]
+
+
+def remove_abandoned_scratch(folder: Path) -> None:
+    """Remove the scratch folders of runs that were killed."""
+    for scratch in folder.glob(f"{SCRATCH}*"):
+        with suppress(OSError):
+            if (owner := _SCRATCH_NAME.fullmatch(scratch.name)) and (
+                time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS
+                or (owner[1] == _this_computer() and not psutil.pid_exists(int(owner[2])))
+            ):
+                shutil.rmtree(scratch)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from tissuefit.common.errors import explained
 from tissuefit.common.outputs import check_writable, destination, staged_file, write_csv, write_json
-from tissuefit.mapping.naming import name_slides
+from tissuefit.mapping.naming import new_names
 from tissuefit.mapping.regions import feature, write_features
 from tissuefit.slides.annotations.files import read_annotations
 from tissuefit.slides.annotations.layers import settle
 from tissuefit.slides.annotations.shapes import Area
+from tissuefit.slides.identity import SlideIdentity, files_of, recognise, sample_hash
 
 RECORD, TABLE = "studio.json", "labelled.csv"
 _Channel = Annotated[int, Meta(ge=0, le=255)]
@@ -36,6 +37,10 @@ class Entry(Struct):
     labelled: bool = False
     #: The user's own annotation file, if it has just one.
     annotations: str | None = None
+
+    @property
+    def identity(self) -> SlideIdentity:
+        return SlideIdentity.of(Path(self.path), self.slide_id)
 
 
 class _Record(Struct):
@@ -71,20 +76,14 @@ class LabelFolder:
     def enter(self, slides: Mapping[Path, Entry]) -> dict[Path, str]:
         """Name each slide's file. It is the one that it had before, and never anyone else's."""
         known = self._record.slides
-        earlier = {name: (Path(old.path).name, old.slide_id) for name, old in known.items()}
+        for path, entry in slides.items():
+            _upgrade_dicom_ids(known.values(), path, entry.slide_id)
+        earlier = {name: old.identity for name, old in known.items()}
+        gone = {name for name, old in known.items() if not os.path.exists(old.path)}
+        identities = {path: entry.identity for path, entry in slides.items()}
+        names = recognise(identities, earlier, gone, rescans=False)
         foreign = [file.stem for file in self.path.glob("*") if file.suffix.lower() == ".geojson"]
-        # Of two copies of one scan, each must find its own labels again.
-        places = {(old.path, old.slide_id): name for name, old in known.items()}
-        names = {
-            p: places[key] for p, e in slides.items() if (key := (e.path, e.slide_id)) in places
-        }
-        gone = {old.slide_id: name for name, old in known.items() if not os.path.exists(old.path)}
-        for path, entry in slides.items():  # One that was moved or renamed.
-            if path not in names and entry.slide_id in gone:
-                names[path] = gone.pop(entry.slide_id)
-        rest = {path: entry.slide_id for path, entry in slides.items() if path not in names}
-        unclaimed = {name: its for name, its in earlier.items() if name not in names.values()}
-        names |= name_slides(rest, unclaimed, [*foreign, *known])
+        names |= new_names([path for path in slides if path not in names], [*foreign, *known])
         now = {entry.path: entry.slide_id for entry in slides.values()}
         for old in known.values():  # Its labels do not fit a scan that has taken its place.
             old.labelled &= now.get(old.path, old.slide_id) == old.slide_id
@@ -135,3 +134,12 @@ class LabelFolder:
         ]
         with staged_file(self.path / TABLE, overwrite=True) as scratch:
             write_csv(scratch, ["path", "patient", "annotations"], rows)
+
+
+def _upgrade_dicom_ids(entries: Iterable[Entry], slide: Path, fingerprint: str) -> None:
+    """An older record knows a series by whichever of its files was opened, and not by its first."""
+    if others := {file.name: file for file in files_of(slide)[1:]}:
+        for entry in entries:
+            file = others.get(Path(entry.path).name)
+            if file and file.is_file() and sample_hash(file) == entry.slide_id:
+                entry.path, entry.slide_id = os.path.abspath(slide), fingerprint

@@ -129,7 +129,12 @@ class Learner:
     def examples_of(self, windows: Sequence[Window]) -> list[Example]:
         sources = [window.surveyed.item(window.top, window.left).source for window in windows]
         return [
-            Example(source, self.drawings.classes[window.number].name, window.sheet.group)
+            Example(
+                source,
+                self.drawings.classes[window.number].name,
+                window.sheet.group,
+                group_is_file_name=window.sheet.group == window.sheet.name,
+            )
             for window, source in zip(windows, sources, strict=True)
             if isinstance(source, SlidePatch)
         ]

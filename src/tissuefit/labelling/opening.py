@@ -23,7 +23,7 @@ from tissuefit.labelling.label_folder import Entry, LabelFolder
 from tissuefit.labelling.learner import Learner
 from tissuefit.labelling.sheet import Sheet
 from tissuefit.labelling.workspace import Workspace
-from tissuefit.mapping.batch import check_slides
+from tissuefit.mapping.batch import check_slides, report_faults
 from tissuefit.mapping.mapper import open_view
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colours import ColourPolicy
@@ -93,6 +93,7 @@ def open_workspace(
     listed = list_slides(sources)
     geometry = settings.geometry(listed)
     checked = check_slides(listed, lambda path: open_view(path, geometry, settings.scale))
+    report_faults(checked)
     slides = {c.slide: c.fingerprint for c in checked if c.fingerprint}
     # The studio's matrices are small, and idle BLAS threads would spin on the cores that it needs.
     with claimed(folder, wait=False), threadpool_limits(1, "blas"):

@@ -11,6 +11,7 @@ from tissuefit.common.errors import SlidesFailedError, TissuefitError
 from tissuefit.common.threads import prefetch
 from tissuefit.data.slide_list import Listed
 from tissuefit.runtime.workers import Job, Result, Shared, Workers
+from tissuefit.slides.identity import SlideIdentity, files_of
 from tissuefit.slides.view import View
 
 _log = logging.getLogger(__name__)
@@ -23,6 +24,10 @@ class Checked(NamedTuple):
     fingerprint: str | None
     error: str | None
 
+    @property
+    def identity(self) -> SlideIdentity:
+        return SlideIdentity.of(self.slide.path, self.fingerprint)
+
 
 def check_slides(
     slides: Iterable[Listed], open_view: Callable[[Path], AbstractContextManager[View]]
@@ -33,21 +38,25 @@ def check_slides(
         try:
             with open_view(slide.path) as view:
                 checked = Checked(slide, view.slide.fingerprint(), None)
-                return view.slide.series or slide.path, checked
+                return files_of(slide.path)[0], checked
         except TissuefitError as error:
-            return slide.path, Checked(slide, None, str(error))
+            return files_of(slide.path)[0], Checked(slide, None, str(error))
 
     distinct: dict[object, Checked] = {}
     for key, checked in prefetch(check, slides):
         distinct.setdefault(key, checked)
-    errors = [checked.error for checked in distinct.values() if checked.error]
-    if len(errors) == len(distinct):
+    return list(distinct.values())
+
+
+def report_faults(slides: Sequence[Checked]) -> None:
+    """Stop if no slide opens, and otherwise warn of any that does not."""
+    errors = [checked.error for checked in slides if checked.error]
+    if len(errors) == len(slides):
         raise_failures(errors, {})
     if errors:
         warnings.warn(
-            f"Going on without {len(errors)} of {len(distinct)} slides. {errors[0]}", stacklevel=2
+            f"Going on without {len(errors)} of {len(slides)} slides. {errors[0]}", stacklevel=2
         )
-    return list(distinct.values())
 
 
 def finish_each(

@@ -1,34 +1,38 @@
 """The features of every patch of a slide, in the HDF5 layout that CLAM and TRIDENT read."""
 
 import logging
+import math
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
+import msgspec
 import numpy as np
 
 from tissuefit.common import claims
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.outputs import SLIDE_SCRATCH, check_writable, destination, staged
+from tissuefit.common.inputs import existing, is_folder
+from tissuefit.common.outputs import SLIDE_SCRATCH, check_writable, staged
 from tissuefit.common.progress import progress
 from tissuefit.common.types import PathLike
 from tissuefit.common.version import VERSION
 from tissuefit.data.labelled import Geometry
 from tissuefit.data.slide_list import list_slides
 from tissuefit.features.methods import AnyExtractor
-from tissuefit.mapping.batch import Checked, check_slides, finish_each, raise_failures
+from tissuefit.mapping import feature_files
+from tissuefit.mapping.batch import check_slides, finish_each, raise_failures, report_faults
 from tissuefit.mapping.lattice import lay_windows
 from tissuefit.mapping.mapper import open_view
-from tissuefit.mapping.naming import name_slides, place_of
-from tissuefit.mapping.stamps import Stamp
+from tissuefit.mapping.naming import name_results
+from tissuefit.mapping.stamps import Stamp, hash_of
 from tissuefit.mapping.windows import read_windows
 from tissuefit.runtime.workers import Workers
 from tissuefit.slides.ink import INK_COLOURS
-from tissuefit.slides.scale import StatedScale
+from tissuefit.slides.scale import SAME_SCALE, StatedScale
 from tissuefit.slides.survey import survey
 from tissuefit.slides.view import View
 
@@ -46,8 +50,14 @@ class Request(NamedTuple):
     scale: StatedScale
     keep_ink: bool
 
+    @property
+    def features_id(self) -> str:
+        """The same for all files whose features can be compared."""
+        recipe = msgspec.to_builtins(getattr(self.extractor, "recipe", None))
+        return hash_of((recipe, self.extractor.describe()["int8"], self.geometry, self.keep_ink))
+
     def stamp(self, slide: Path, fingerprint: str) -> Stamp:
-        return Stamp.of(slide, self.extractor.identity, self[1:], fingerprint)
+        return Stamp.of(slide, fingerprint, self.extractor.identity, self[1:])
 
 
 def embed_slides(
@@ -63,17 +73,30 @@ def embed_slides(
 ) -> dict[str, Path]:
     """Write ``folder/<slide>.h5`` for each slide that lacks it. Returns the files by slide name."""
     slides = check_slides(list_slides(sources), lambda path: open_view(path, geometry, scale))
+    report_faults(slides)
     request = Request(make_extractor(), geometry, scale, keep_ink)
     errors = [checked.error for checked in slides if checked.error]
+    searched = [path for path in map(existing, sources) if is_folder(path)]
     with claims.claimed(folder):
-        earlier = _earlier(folder)
-        names, files, jobs = _names(slides, earlier), {}, {}
+        earlier = feature_files.read_records(folder)
+        naming = name_results(
+            {checked.slide.path: checked.identity for checked in slides},
+            {name: feature_files.slide_of(record) for name, record in earlier.items()},
+            searched,
+            (),
+        )
+        former, files, jobs = {new: old for old, new in naming.renamed.items()}, {}, {}
         for path, fingerprint in ((c.slide.path, c.fingerprint) for c in slides if c.fingerprint):
-            name, stamp = names[path], request.stamp(path, fingerprint)
-            files[name], old = folder / f"{name}.h5", earlier.get(name, {})
-            if not (stamp.is_of(old) and claims.may_stand(folder, files[name], overwrite)):
-                check_writable(files[name], overwrite=overwrite or stamp.is_like(old))
+            name, stamp = naming.names[path], request.stamp(path, fingerprint)
+            files[name], present = folder / f"{name}.h5", folder / f"{former.get(name, name)}.h5"
+            old = earlier.pop(present.stem, {})
+            if not (stamp.is_of(old) and claims.may_stand(folder, present, overwrite)):
+                check_writable(present, overwrite=overwrite or stamp.has_settings_of(old))
                 jobs[name] = workers.place(path), workers.place(files[name])
+        _check_alike(folder, earlier, request.features_id)
+        for path, name in naming.names.items():
+            if name in former:
+                feature_files.rename(folder / f"{former[name]}.h5", name, path)
         if len(jobs) < len(files):
             _log.info("Already embedded: %d of %d slides", len(files) - len(jobs), len(slides))
         if jobs and not workers.is_remote:
@@ -90,13 +113,13 @@ def embed_slides(
     return files
 
 
-def _names(slides: Sequence[Checked], earlier: dict[str, dict[str, Any]]) -> dict[Path, str]:
-    places = {old.get("place"): name for name, old in earlier.items()}
-    named = {c.slide.path: places[p] for c in slides if (p := place_of(c.slide.path)) in places}
-    others = earlier.keys() - named.values()
-    identities = {name: (earlier[name]["slide"], earlier[name]["slide_id"]) for name in others}
-    rest = {c.slide.path: c.fingerprint for c in slides if c.slide.path not in named}
-    return named | name_slides(rest, identities, earlier)
+def _check_alike(folder: Path, others: Mapping[str, Mapping[str, Any]], features_id: str) -> None:
+    for name, record in others.items():
+        if record.get("features_id") != features_id:
+            raise TissuefitError(
+                f"{folder / name}.h5: was made with another encoder, scale or patch size, and the "
+                "folder would mix the two. Choose another output folder."
+            )
 
 
 def _embed_one(request: Request, job: tuple[Path, Path]) -> None:
@@ -104,18 +127,16 @@ def _embed_one(request: Request, job: tuple[Path, Path]) -> None:
     with (
         open_view(slide, request.geometry, request.scale) as view,
         staged(file.parent, SLIDE_SCRATCH) as scratch,
-        # Through Python's own file, a full disk is an OSError, and leaves HDF5 able to close.
-        (scratch / file.name).open("w+b") as opened,
-        h5py.File(opened, "w") as store,
+        feature_files.created(scratch / file.name) as store,
     ):
-        store.attrs.update(request.stamp(slide, view.slide.fingerprint())._asdict())
-        store.attrs["place"] = place_of(slide)
-        _embed(request.extractor, view, store, file.stem, request.keep_ink)
+        fingerprint = view.slide.fingerprint()
+        store.attrs.update(request.stamp(slide, fingerprint)._asdict())
+        store.attrs.update(features_id=request.features_id, slide_id=fingerprint)
+        _embed(request.extractor, view, store, request.keep_ink)
+        feature_files.record_slide(store, file.stem, slide)
 
 
-def _embed(
-    extractor: AnyExtractor, view: View, store: h5py.File, name: str, keep_ink: bool
-) -> None:
+def _embed(extractor: AnyExtractor, view: View, store: h5py.File, keep_ink: bool) -> None:
     patch, slide, width = extractor.patch_size, view.slide, extractor.runner.width
     tissue = survey(view, patch, INK_COLOURS if keep_ink else ()).tissue
     x, y, wanted = lay_windows(view.size, patch, None, tissue)
@@ -148,8 +169,12 @@ def _embed(
     level0 = (corners[whole] * view.steps).round().astype(np.int64) + slide.origin
     assert view.mpp
     assert view.model_mpp
-    store.create_dataset("coords", data=level0).attrs.update(
-        name=_text(name),
+    coords = store.create_dataset("coords", data=level0)
+    # CLAM reads patches of ``patch_size`` at this level, so only one at our scale will do.
+    for level, downsample in enumerate(slide.downsamples):
+        if math.isclose(downsample, view.steps[0], rel_tol=SAME_SCALE):
+            coords.attrs["patch_level"] = level
+    coords.attrs.update(
         patch_size=patch[0],
         patch_size_level0=round(patch[0] * view.steps[0]),
         level0_magnification=_magnification(view.mpp[0]),
@@ -160,7 +185,6 @@ def _embed(
     )
     encoder = extractor.describe()
     features.attrs.update(
-        name=_text(name),
         encoder=encoder["encoder"],
         stages=",".join(encoder["stages"]),
         levels=encoder["levels"],
@@ -168,28 +192,12 @@ def _embed(
     )
     store.attrs.update(
         tissuefit=VERSION,
-        slide=_text(slide.path.name),
-        slide_id=slide.fingerprint(),
         mpp=view.mpp,
         target_mpp=view.model_mpp,
         damaged_tiles=len(slide.damaged),
     )
 
 
-def _earlier(folder: Path) -> dict[str, dict[str, Any]]:
-    earlier = {}
-    for file in sorted(destination(folder).glob("*.h5")):
-        with suppress(OSError), h5py.File(file) as store:
-            if "slide_id" in store.attrs:
-                earlier[file.stem] = dict(store.attrs)
-    return earlier
-
-
 def _magnification(mpp: float) -> float:
     exact = _MAGNIFICATION_AT_ONE_MPP / mpp
     return round(exact) if exact >= 4 else round(exact, 2)
-
-
-def _text(name: str) -> str:
-    """HDF5 takes only valid UTF-8, which a file's name need not be."""
-    return name.encode(errors="backslashreplace").decode()

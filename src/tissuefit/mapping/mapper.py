@@ -22,11 +22,11 @@ from tissuefit.model.classifier import Classifier
 from tissuefit.model.colours import ColourPolicy
 from tissuefit.model.dense_head import DenseHead
 from tissuefit.slides.annotations.shapes import Area
+from tissuefit.slides.identity import sample_hash
 from tissuefit.slides.ink import INK_COLOURS
-from tissuefit.slides.readers import open_slide, stem_of
+from tissuefit.slides.readers import open_slide
 from tissuefit.slides.scale import StatedScale
 from tissuefit.slides.slide import Slide
-from tissuefit.slides.slide import fingerprint as sampled
 from tissuefit.slides.stain import recolouring
 from tissuefit.slides.survey import Survey, measure_stain, survey
 from tissuefit.slides.view import View, check_fills_patch
@@ -79,15 +79,10 @@ def stamp_of(
     fingerprint: str,
     region_files: Sequence[Path] | None,
 ) -> Stamp:
-    regions = None if region_files is None else [f.is_file() and sampled(f) for f in region_files]
-    model = (
-        classifier.id,
-        classifier.head.sharpness,
-        classifier.colours,
-        bool(classifier.familiarity),
-        *classifier.stated_colours.items(),
+    regions = (
+        None if region_files is None else [f.is_file() and sample_hash(f) for f in region_files]
     )
-    return Stamp.of(path, model, asdict(options), fingerprint, regions)
+    return Stamp.of(path, fingerprint, classifier.identity, asdict(options), regions)
 
 
 def map_slide(
@@ -145,12 +140,13 @@ def map_slide(
             "slide_id": fingerprint,
             **stamp._asdict(),
             "scanner": slide.scanner,
-            "trained_on": seen.has_slide(fingerprint) or seen.has_group(stem_of(slide.path)),
+            "trained_on": seen.has_slide(fingerprint),
             "model": {k: v for k, v in classifier.describe().items() if k != "can_merge"},
             **options.record(regions=region_files is not None),
             "windows_run": painter.windows_run,
             "runtime": painter.runtime if painter.windows_run else None,
         },
+        scenes=slide.scenes,
     )
     summary = result.summary()
     if summary["mostly_unfamiliar"]:

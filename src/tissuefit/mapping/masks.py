@@ -1,13 +1,13 @@
 """From the scores of a slide's patches to its mask."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from tissuefit.common.types import Bools, Floats, Pixels
+from tissuefit.common.types import Bools, Floats, Pixels, Size
 from tissuefit.heads.linear import Head
 from tissuefit.mapping import windows
 from tissuefit.mapping.areas import AreaTally, BlockShares
@@ -16,7 +16,8 @@ from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.painting import PaintedRow, paint
 from tissuefit.mapping.suggestions import Suggestion, suggest
 from tissuefit.model.classifier import Classifier
-from tissuefit.slides.slide import Slide
+from tissuefit.slides.raster import Window
+from tissuefit.slides.slide import Box, Slide
 from tissuefit.slides.survey import Survey
 from tissuefit.slides.view import View
 
@@ -46,12 +47,25 @@ class Painted(NamedTuple):
     empty: Bools | None = None
 
 
+def damage_mask(damaged: Iterable[Box], slide_size: Size, shape: tuple[int, ...]) -> Bools:
+    """Which pixels of a mask that spans a slide lie on these tiles."""
+    mask = np.zeros(shape, bool)
+    for window in _windows_of(damaged, slide_size, shape):
+        mask[window] = True
+    return mask
+
+
 def erase_damage(tissue: Bools, slide: Slide) -> None:
     """Take the slide's tiles that were found damaged so far out of a mask that spans it."""
-    scale = np.tile(np.divide(tissue.shape[::-1], slide.size), 2)
-    for box in slide.damaged.copy():
+    for window in _windows_of(slide.damaged.copy(), slide.size, tissue.shape):
+        tissue[window] = False
+
+
+def _windows_of(boxes: Iterable[Box], slide_size: Size, shape: tuple[int, ...]) -> Iterator[Window]:
+    scale = np.tile(np.divide(shape[::-1], slide_size), 2)
+    for box in boxes:
         left, top, right, bottom = np.multiply(box, scale).round().clip(0).astype(int)
-        tissue[top:bottom, left:right] = False
+        yield slice(top, bottom), slice(left, right)
 
 
 class WindowPainter:

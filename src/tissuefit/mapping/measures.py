@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tissuefit.common.types import Bools, Ints, Pixels
+from tissuefit.mapping import withholding
 from tissuefit.mapping.masks import Painted
 from tissuefit.slides.raster import Window
 
 MEASURES = (
     *("area_mm2", "share", "weighted_area_mm2", "weighted_share", "area_px", "weighted_area_px"),
-    *("unfamiliar_area_mm2", "unfamiliar_area_px"),
+    *("unfamiliar_area_mm2", "unfamiliar_area_px", "partial_share", "partial_weighted_share"),
 )
+NO_REGION = "no region"
 EVERYWHERE = slice(0, None), slice(0, None)
 
 Figures = dict[str, float | None]
@@ -22,6 +24,8 @@ class Measurer(NamedTuple):
     pixel: The area of one of the mask's pixels, in the slide's.
     square_microns: The area of one of the slide's pixels, if it has a scale.
     marks_unfamiliar: Whether the model does. If not, that area is unknown, and not 0.
+    keeps_unfamiliar: Whether unfamiliar tissue is counted by its best guess.
+    damaged: Which of the mask's pixels lie on tiles that could not be read, if any do.
     """
 
     painted: Painted
@@ -29,6 +33,8 @@ class Measurer(NamedTuple):
     pixel: float
     square_microns: float | None
     marks_unfamiliar: bool
+    keeps_unfamiliar: bool
+    damaged: Bools | None
 
     def measure(self, window: Window, inside: Bools | None) -> dict[str, Any]:
         """An empty slide has no tissue, but of an empty region nothing is known."""
@@ -38,25 +44,40 @@ class Measurer(NamedTuple):
         strange = self._tally(guesses[tissue & self.painted.unfamiliar[window]])
         weighted = self.painted.shares.pixels(window, tissue & (counted > 0))
         classes = {
-            name: self._figures("", top[index], top.sum())
-            | self._figures("weighted_", weighted[index], top.sum())
+            name: self.area("", top[index])
+            | self.area("weighted_", weighted[index])
             | _or_unknown(self.area("unfamiliar_", strange[index]), self.marks_unfamiliar)
             for index, name in enumerate(self.classes)
         }
         known, unfamiliar = inside is None or bool(whole), float(strange.sum())
-        empty = np.zeros_like(tissue) if self.painted.empty is None else self.painted.empty[window]
-        empty_pixels = int(np.count_nonzero(empty if inside is None else empty & inside))
-        return {
+        empty, damaged = (
+            _count(mask, window, inside) for mask in (self.painted.empty, self.damaged)
+        )
+        measured: dict[str, Any] = {
             **_or_unknown(self.area("tissue_", whole), known),
-            **_or_unknown(
-                self.area("empty_", empty_pixels), known and self.painted.empty is not None
-            ),
+            **_or_unknown(self.area("empty_", empty), known and self.painted.empty is not None),
+            **self.area("damaged_", damaged),
             **_or_unknown(
                 self._figures("unfamiliar_", unfamiliar, whole), known and self.marks_unfamiliar
             ),
             "mostly_unfamiliar": 2 * unfamiliar > whole,
             "classes": {name: _or_unknown(its, known) for name, its in classes.items()},
         }
+        if known:
+            return self._with_shares(measured)
+        for figures in measured["classes"].values():
+            figures |= dict.fromkeys(name for name in MEASURES if "share" in name)
+        return measured | {"status": withholding.DAMAGED if damaged else NO_REGION}
+
+    def _with_shares(self, measured: dict[str, Any]) -> dict[str, Any]:
+        fault = withholding.fault_of(measured, self.keeps_unfamiliar)
+        shares = withholding.shares_of(self.classes)
+        found = withholding.figures_of([measured], shares, fault, self.keeps_unfamiliar)
+        for (kind, index), partial in found.partial.items():
+            figures = measured["classes"][self.classes[index]]
+            figures[f"{kind}share"] = found.trusted[kind, index]
+            figures[f"partial_{kind}share"] = partial
+        return measured | {"status": found.status}
 
     def area(self, prefix: str, pixels: float) -> Figures:
         area = float(pixels) * self.pixel
@@ -69,6 +90,12 @@ class Measurer(NamedTuple):
 
     def _tally(self, labels: Pixels) -> Ints:
         return np.bincount(labels, minlength=len(self.classes) + 1)[1:]
+
+
+def _count(mask: Bools | None, window: Window, inside: Bools | None) -> int:
+    if mask is None:
+        return 0
+    return int(np.count_nonzero(mask[window] if inside is None else mask[window] & inside))
 
 
 def _or_unknown(figures: Figures, known: bool) -> Figures:

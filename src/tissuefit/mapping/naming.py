@@ -1,40 +1,60 @@
 """A distinct, safe name for each slide's results."""
 
-import hashlib
-import os
+import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+from tissuefit.slides.identity import SlideIdentity, find_gone, recognise
 from tissuefit.slides.readers import stem_of
 
-#: A slide's file name and fingerprint. One that cannot be opened has no fingerprint.
-Identity = tuple[str, str | None]
+_RESERVED_ON_WINDOWS = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?= *(\.|$))", re.IGNORECASE)
 
 
-def name_slides(
-    slides: Mapping[Path, str | None],
-    earlier: Mapping[str, Identity],
-    reserved: Collection[str] = (),
-) -> dict[Path, str]:
-    """For each slide, given with its fingerprint, a name.
+class Naming(NamedTuple):
+    """How the slides of a run stand to the results that a folder already holds.
 
-    A slide that has results already keeps its name, and no slide takes the name of another, even
-    where letter case is ignored.
+    Attributes:
+        renamed: For each result whose slide has another file name now, its new name.
+        gone: The results whose slides are missing from where they lay.
     """
-    known: dict[Identity, list[str]] = {}
-    for name, identity in earlier.items():
-        known.setdefault(identity, []).append(name)
-    taken = {name.casefold() for name in (*reserved, *earlier)}
+
+    names: dict[Path, str]
+    renamed: dict[str, str]
+    gone: set[str]
+
+
+def name_results(
+    slides: Mapping[Path, SlideIdentity],
+    earlier: Mapping[str, SlideIdentity],
+    searched: Iterable[Path],
+    reserved: Collection[str],
+) -> Naming:
+    """A slide that has a result keeps its name, unless its own file was renamed."""
+    gone = find_gone(earlier, slides, searched)
+    known = recognise(slides, earlier, gone, rescans=True)
+    kept = {
+        path: name
+        for path, name in known.items()
+        if name not in gone
+        or earlier[name].file == path.name
+        or _stem(path).lower() == name.lower()
+    }
+    names = kept | new_names([path for path in slides if path not in kept], [*reserved, *earlier])
+    renamed = {name: names[path] for path, name in known.items() if path not in kept}
+    return Naming(names, renamed, gone - set(known.values()))
+
+
+def new_names(slides: Collection[Path], reserved: Iterable[str]) -> dict[Path, str]:
+    """For each slide, a name that no other has, even where letter case is ignored."""
+    taken = {name.casefold() for name in reserved}
     uses = Counter(_stem(path).casefold() for path in slides)
     named = {}
-    for path, fingerprint in slides.items():
-        if names := known.get((path.name, fingerprint)):
-            named[path] = names.pop(0)
-            continue
+    for path in slides:
         stem = _stem(path)
         if uses[stem.casefold()] > 1 or stem.casefold() in taken:
-            stem = f"{path.absolute().parent.name}_{stem}_{path.suffix[1:]}".lstrip(".")
+            stem = _safe(f"{path.absolute().parent.name}_{stem}_{path.suffix[1:]}")
         name, copies = stem, 1
         while name.casefold() in taken:
             copies += 1
@@ -44,11 +64,10 @@ def name_slides(
     return named
 
 
-def place_of(path: Path) -> str:
-    """Where a file lies, as a hash: a slide that is replaced there keeps its name."""
-    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:16]
-
-
 def _stem(path: Path) -> str:
-    # Windows drops trailing dots and spaces, and two dots would leave the folder.
-    return stem_of(path).strip(". ") or "slide"
+    return _safe(stem_of(path))
+
+
+def _safe(name: str) -> str:
+    """A name that Windows takes too. It drops trailing dots, and two would leave the folder."""
+    return _RESERVED_ON_WINDOWS.sub(r"\1_", name.strip(". ") or "slide")

@@ -10,6 +10,7 @@ import shapely
 
 from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour
 from tissuefit.common.types import Bools, Pixels
+from tissuefit.mapping.withholding import EXPLANATIONS
 from tissuefit.slides.annotations.shapes import Area
 from tissuefit.slides.slide import Box
 
@@ -85,6 +86,7 @@ def _remarks(summary: dict[str, Any]) -> list[str]:
     remarks = {
         f"Resolves structures from {smallest:.0f} {'µm' if mpp else 'px'}": True,
         "Mostly unfamiliar: do not trust this map": summary["mostly_unfamiliar"],
+        f"NA: {EXPLANATIONS.get(summary['status'])}": summary["status"] in EXPLANATIONS,
         f"{unfamiliar}: {_percent(share)} of the tissue": share,
         "Empty space is uncoloured, and in no class": summary["empty_area_px"],
         "Areas are inside the black outline": summary["regions"] is not None,

@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 from tissuefit.common.pages import render_page
 from tissuefit.common.version import VERSION
-from tissuefit.mapping.tables import Mapped, summed
+from tissuefit.mapping.tables import Mapped, distinct, duplicates, summed
 from tissuefit.mapping.tissue_map import OVERLAY
+from tissuefit.mapping.withholding import EXPLANATIONS, OK
 
 
 def render(slides: Sequence[Mapped], model: Mapping[str, Any]) -> str:
@@ -21,8 +22,8 @@ def render(slides: Sequence[Mapped], model: Mapping[str, Any]) -> str:
         return {name: area / total for name, area in areas.items()} if total else {}
 
     scanners = defaultdict(list)
-    for slide in slides:
-        if slide.is_measured:
+    for slide in distinct(slides):
+        if slide.status == OK:
             scanners[slide.scanner or "Not recorded"].append(slide)
     return render_page(
         "mapping/cohort.html.jinja",
@@ -30,6 +31,8 @@ def render(slides: Sequence[Mapped], model: Mapping[str, Any]) -> str:
         slides=slides,
         scanners=dict(sorted(scanners.items())),
         unit=unit,
+        originals=duplicates(slides),
+        explanations=EXPLANATIONS,
         settings=next((slide.summary for slide in slides if slide.summary), {}),
         shares=shares,
         overlay=lambda slide: f"{quote(os.fsencode(slide.name))}/{OVERLAY}",

@@ -1,6 +1,6 @@
 """A map's regions as the GeoJSON that QuPath imports."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ import shapely
 from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour
 from tissuefit.common.types import Ints, Pixels, Size
 from tissuefit.data.classes import UNFAMILIAR
-from tissuefit.slides.annotations.shapes import OUTLINE, Area, repair
+from tissuefit.slides.annotations.shapes import OUTLINE, Area, polygonal, repair
 from tissuefit.slides.raster import polygons, thinned
-from tissuefit.slides.slide import Box
+from tissuefit.slides.slide import Box, Scene
 
 #: QuPath redraws this many points without a pause.
 MAX_POINTS = 400_000
@@ -46,9 +46,11 @@ def class_features(
         points = np.column_stack([xs.take(x, mode="clip"), ys.take(y, mode="clip")])
         traced = shapely.set_coordinates(traced, points)
         areas = [*traced[~small], *([shapely.multipolygons(traced[small])] if small.any() else [])]
+        # QuPath keeps the metadata of an object, and drops any property that it does not know.
+        guess: dict[str, Any] = {"predicted": name, "metadata": {"predicted": name}}
         for area in areas:
             if unfamiliar:
-                yield feature(area, UNFAMILIAR, UNFAMILIAR_COLOUR, predicted=name)
+                yield feature(area, UNFAMILIAR, UNFAMILIAR_COLOUR, **guess)
             else:
                 yield feature(area, name, colour)
 
@@ -68,13 +70,42 @@ def write_features(path: Path, features: Iterable[Feature]) -> None:
     path.write_bytes(msgspec.json.encode({"type": "FeatureCollection", "features": list(features)}))
 
 
+def file_names(name: str, scenes: Collection[int]) -> list[str]:
+    """The files that ``write_for_qupath`` writes."""
+    if len(scenes) < 2:
+        return [name]
+    return [name.replace(".", f".scene-{number}.", 1) for number in scenes]
+
+
+def write_for_qupath(path: Path, features: Iterable[Feature], scenes: Mapping[int, Scene]) -> None:
+    """One file, or one for each scene, as QuPath opens each alone and counts from its corner."""
+    if len(scenes) < 2:
+        write_features(path, features)
+        return
+    features = list(features)
+    areas = shapely.from_geojson([bytes(its["geometry"]) for its in features])
+    for name, scene in zip(file_names(path.name, scenes), scenes.values(), strict=True):
+        moved = shapely.transform(areas, lambda points, corner=scene[1:3]: points - corner)
+        inside = polygonal(
+            shapely.intersection(moved, shapely.box(0, 0, scene.width, scene.height))
+        )
+        write_features(
+            path.with_name(name),
+            (
+                its | {"geometry": msgspec.Raw(shapely.to_geojson(area))}
+                for its, area in zip(features, inside, strict=True)
+                if not area.is_empty
+            ),
+        )
+
+
 def _near_tissue(used: Any) -> Ints:
     """The rows or columns that are worth tracing, and then the far edge of the last."""
     near = np.flatnonzero(np.convolve(used, np.ones(2 * _BORDER + 1))[_BORDER:-_BORDER])
     return np.append(near, near[-1] + 1 if len(near) else 0)
 
 
-def feature(area: Area, label: str, colour: Colour, **more: str) -> Feature:
+def feature(area: Area, label: str, colour: Colour, **more: Any) -> Feature:
     classification = {"name": label, "color": colour}
     return {
         "type": "Feature",

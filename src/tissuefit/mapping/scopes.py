@@ -18,10 +18,11 @@ from tissuefit.slides import raster
 from tissuefit.slides.annotations import files
 from tissuefit.slides.annotations.layers import as_drawn
 from tissuefit.slides.annotations.pairing import pair
+from tissuefit.slides.annotations.region_mask import read_region_mask
 from tissuefit.slides.annotations.shapes import OUTLINE, Area
-from tissuefit.slides.pixels import open_image
+from tissuefit.slides.identity import fingerprint
 from tissuefit.slides.readers import stem_of
-from tissuefit.slides.slide import Slide, fingerprint
+from tissuefit.slides.slide import Slide
 
 #: By name, in the slide's full-resolution pixels.
 Regions = dict[str, Area]
@@ -29,7 +30,6 @@ Regions = dict[str, Area]
 WITHIN = "within.geojson"
 MAX_REGIONS = 10_000
 _MASK_SUFFIXES = {".bmp", ".png", ".tif", ".tiff"}
-_MAX_MASK_VALUES = 64
 
 
 def pair_regions(slides: Sequence[Listed], source: Path | None) -> list[Listed]:
@@ -57,6 +57,8 @@ def pair_regions(slides: Sequence[Listed], source: Path | None) -> list[Listed]:
         with suppress(OSError, KeyError):
             pairs[path] = [beds[fingerprint(path)]]
     if not pairs:
+        for file in files_under(source) if source.is_dir() else [source]:
+            files.check_readable(file)
         raise TissuefitError(
             f"{source}: no region file here has the name of a slide. Name each after its slide, "
             "as in case1.geojson or case1.png for case1.svs."
@@ -133,27 +135,12 @@ def _drawn(path: Path, slide: Slide) -> Regions:
         shape.name or (None if shape.label == OUTLINE else shape.label) or f"region {number}"
         for number, shape in enumerate(shapes, 1)
     ]
-    return as_drawn(shapes, names)
+    # A missing core stays in the tables, as a region of which nothing is known.
+    missing = (name for name, shape in zip(names, shapes, strict=True) if shape.is_missing)
+    return as_drawn(shapes, names) | dict.fromkeys(missing, shapely.Polygon())
 
 
 def _from_mask(path: Path, size: Size) -> Regions:
-    """0 is outside, and each other value is a region."""
-    with open_image(path) as image:
-        if len(image.getbands()) == 1:
-            values = np.asarray(image)
-        else:
-            colours = np.asarray(image.convert("RGBA")).view("<u4")[..., 0]
-            values = np.where(colours >> 24, colours & 0xFFFFFF, 0)
-    height, width = values.shape
-    if abs(height - width * size[1] / size[0]) > max(2, 0.02 * height):
-        raise TissuefitError(
-            f"{path}: at {width} x {height} pixels it is not the shape of its slide, which is "
-            f"{size[0]} x {size[1]}. Give a mask that spans the whole slide."
-        )
+    values = read_region_mask(path, size)
     found = [value for value in np.unique(values).tolist() if value]
-    if len(found) > _MAX_MASK_VALUES:
-        raise TissuefitError(
-            f"{path}: has {len(found)} values, so it is a picture or a smoothed mask. Give one "
-            f"with 0 outside and up to {_MAX_MASK_VALUES} values for the regions."
-        )
     return {f"region {int(v) if len(found) > 1 else 1}": outline(values == v, size) for v in found}

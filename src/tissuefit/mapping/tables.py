@@ -1,13 +1,19 @@
 """A cohort's tables. A figure that was not measured is None, which is written as NA."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from tissuefit.mapping.measures import MEASURES
+from tissuefit.data.groups import group_key
+from tissuefit.mapping import withholding
+from tissuefit.mapping.measures import MEASURES, NO_REGION
 from tissuefit.mapping.ratios import Ratio
+from tissuefit.mapping.stamps import Stamp
+from tissuefit.mapping.withholding import KINDS
 
 AREAS, SLIDES, PATIENTS, REGION_AREAS = NAMES = (
     "areas.csv",
@@ -16,7 +22,6 @@ AREAS, SLIDES, PATIENTS, REGION_AREAS = NAMES = (
     "region_areas.csv",
 )
 UNFINISHED = "It is not mapped yet. Run the same command again."
-_KINDS = ("", "weighted_")
 
 Summary = dict[str, Any]
 Cells = dict[str, object]
@@ -35,6 +40,10 @@ class Entry(Struct):
     patient_trained_on: bool = False
     #: A hash of where the table that listed it lay.
     table: str | None = None
+    #: As in a ``SlideIdentity``.
+    folders: tuple[str, ...] = ()
+    #: While it is unfinished, the stamp that its map will have.
+    awaited: Stamp | None = None
 
 
 class Mapped(NamedTuple):
@@ -49,9 +58,23 @@ class Mapped(NamedTuple):
 
     @property
     def status(self) -> str:
-        if self.entry.error == UNFINISHED:
-            return "unfinished"
-        return "ok" if self.is_measured else "no region" if self.summary else "failed"
+        if self.summary:
+            return str(self.summary["status"])
+        return "unfinished" if self.entry.error == UNFINISHED else "failed"
+
+    @property
+    def fault(self) -> str | None:
+        """Why neither it nor its patient can have any share or ratio, if so."""
+        if self.summary and self.is_measured:
+            return withholding.fault_of(self.summary, self.summary["keep_unfamiliar"])
+        return None if self.status == NO_REGION else self.status
+
+    @property
+    def content(self) -> str | None:
+        """The same for two maps of the same part of one scan."""
+        return (
+            json.dumps([self.fact("slide_id"), self.fact("classes")]) if self.is_measured else None
+        )
 
     @property
     def scanner(self) -> str | None:
@@ -61,7 +84,8 @@ class Mapped(NamedTuple):
 
     @property
     def is_trained_on(self) -> bool:
-        return bool(self.fact("trained_on"))
+        """Whether the model learnt from this scan, or from its stated patient."""
+        return bool(self.fact("trained_on")) or self.entry.patient_trained_on
 
     def fact(self, key: str) -> Any:
         return (self.summary or {}).get(key)
@@ -71,35 +95,41 @@ def make(
     slides: Sequence[Mapped], model: Mapping[str, Any], ratios: Sequence[Ratio]
 ) -> dict[str, Table]:
     classes, unit = model["classes"], "mm2" if model["mpp"] else "px"
-
-    def figures(members: Sequence[Mapped]) -> Cells:
-        return _figures(members, classes, unit, ratios)
-
-    rows = [[s.name, *row] for s in slides for row in _long(s.fact("classes") or {}, classes)]
-    made = {
-        AREAS: (["slide", "class", *MEASURES], rows),
-        SLIDES: _wide([(_slide(s, unit) | figures([s]), s.entry.columns) for s in slides]),
-    }
+    originals, slide_rows = duplicates(slides), []
+    for slide in slides:
+        status, figures = _figures([slide], slide.fault, classes, unit, ratios)
+        cells = _slide(slide, status, originals.get(slide.name), unit)
+        slide_rows.append((cells | figures, slide.entry.columns))
+    rows = [[s.name, *row, s.status] for s in slides for row in _long(s.summary, classes)]
+    made = {AREAS: (["slide", "class", *MEASURES, "status"], rows), SLIDES: _wide(slide_rows)}
     if any(slide.fact("regions") is not None for slide in slides):
         rows = [
-            [slide.name, name, *row]
+            [slide.name, name, *row, region["status"] if region else slide.status]
             for slide in slides
-            for name, region in (slide.fact("regions") or {None: {"classes": {}}}).items()
-            for row in _long(region["classes"], classes)
+            for name, region in (slide.fact("regions") or {None: None}).items()
+            for row in _long(region, classes)
         ]
-        made[REGION_AREAS] = ["slide", "region", "class", *MEASURES], rows
-    patients = defaultdict(list)
-    for slide in slides:
-        if slide.entry.patient:
-            patients[slide.entry.patient].append(slide)
-    if patients:
-        made[PATIENTS] = _wide(
-            [
-                (_patient(name, its) | figures(its), _shared(its))
-                for name, its in sorted(patients.items())
-            ]
-        )
+        made[REGION_AREAS] = ["slide", "region", "class", *MEASURES, "status"], rows
+    patient_rows = []
+    for its in _by_patient(slides):
+        fault = "; ".join(f"slide {s.name}: {s.fault}" for s in its if s.fault) or None
+        status, figures = _figures(distinct(its), fault, classes, unit, ratios)
+        patient_rows.append((_patient(its, status) | figures, _shared(its)))
+    if patient_rows:
+        made[PATIENTS] = _wide(patient_rows)
     return made
+
+
+def duplicates(slides: Iterable[Mapped]) -> dict[str, str]:
+    """For each map that repeats an earlier one under another name, that one's name."""
+    firsts: dict[str, str] = {}
+    originals = {s.name: firsts.setdefault(key, s.name) for s in slides if (key := s.content)}
+    return {name: original for name, original in originals.items() if name != original}
+
+
+def distinct(slides: Sequence[Mapped]) -> list[Mapped]:
+    repeated = duplicates(slides)
+    return [slide for slide in slides if slide.name not in repeated]
 
 
 def summed(slides: Iterable[Mapped], classes: Sequence[str], key: str) -> dict[str, float] | None:
@@ -108,37 +138,56 @@ def summed(slides: Iterable[Mapped], classes: Sequence[str], key: str) -> dict[s
     return {name: sum(m[name][key] for m in measured) for name in classes} if measured else None
 
 
-def _long(areas: Mapping[str, Any], classes: Sequence[str]) -> list[list[object]]:
+def _by_patient(slides: Iterable[Mapped]) -> list[list[Mapped]]:
+    patients = defaultdict(list)
+    for slide in slides:
+        if slide.entry.patient:
+            patients[group_key(slide.entry.patient)].append(slide)
+    return sorted(patients.values(), key=lambda its: its[0].entry.patient or "")
+
+
+def _long(measured: Summary | None, classes: Sequence[str]) -> list[list[object]]:
+    areas = measured["classes"] if measured else {}
     return [[name, *map(areas.get(name, {}).get, MEASURES)] for name in classes]
 
 
 def _figures(
-    slides: Sequence[Mapped], classes: Sequence[str], unit: str, ratios: Sequence[Ratio]
-) -> Cells:
-    """Areas are summed before they are divided, so a small slide counts for little."""
-    sums = {kind: summed(slides, classes, f"{kind}area_{unit}") for kind in _KINDS}
-    measured = [slide for slide in slides if slide.is_measured]
+    slides: Sequence[Mapped],
+    fault: str | None,
+    classes: Sequence[str],
+    unit: str,
+    ratios: Sequence[Ratio],
+) -> tuple[str, Cells]:
+    """A row's status and figures. Areas are summed before they are divided."""
+    measured = [slide.summary for slide in slides if slide.summary and slide.is_measured]
+    asked = [*ratios, *withholding.shares_of(classes)]
+    found = withholding.Figures({}, {}, fault or NO_REGION)
+    if measured:
+        found = withholding.figures_of(measured, asked, fault, measured[0]["keep_unfamiliar"])
     cells: Cells = {}
-    for key in (f"tissue_area_{unit}", f"unfamiliar_area_{unit}", f"empty_area_{unit}"):
-        parts = [slide.fact(key) for slide in measured]
-        cells[key] = round(sum(parts), 6) if parts and None not in parts else None
-    for kind, areas in sums.items():
-        cells |= {kind + ratio.name: areas and ratio.of(areas) for ratio in ratios}
-    for kind, areas in sums.items():
-        for name in classes:
-            share = Ratio(name, (name,), tuple(classes))
+    for name in ("tissue", "unfamiliar", "empty", "damaged"):
+        parts = [summary[f"{name}_area_{unit}"] for summary in measured]
+        cells[f"{name}_area_{unit}"] = round(sum(parts), 6) if parts and None not in parts else None
+    for kind, (index, ratio) in product(KINDS, enumerate(ratios)):
+        cells[kind + ratio.name] = found.trusted.get((kind, index))
+    for kind in KINDS:
+        areas = summed(slides, classes, f"{kind}area_{unit}")
+        for index, name in enumerate(classes, len(ratios)):
             cells[f"{kind}area_{unit}_{name}"] = areas and round(areas[name], 6)
-            cells[f"{kind}share_{name}"] = areas and share.of(areas)
-    return cells
+            cells[f"{kind}share_{name}"] = found.trusted.get((kind, index))
+    for kind, (index, ratio) in product(KINDS, enumerate(asked)):
+        cells[f"partial_{kind}{ratio.name}"] = found.partial.get((kind, index))
+    return found.status, cells
 
 
-def _slide(slide: Mapped, unit: str) -> Cells:
+def _slide(slide: Mapped, status: str, original: str | None, unit: str) -> Cells:
     return {
         "slide": slide.name,
         "file": slide.entry.file,
         "patient": slide.entry.patient,
-        "status": slide.status,
+        "status": status,
         "error": slide.entry.error,
+        "duplicate_of": original,
         "scanner": slide.scanner,
         "mpp": slide.fact("mpp_x"),
         "trained_on": slide.summary and int(slide.is_trained_on),
@@ -148,18 +197,18 @@ def _slide(slide: Mapped, unit: str) -> Cells:
     }
 
 
-def _patient(name: str, slides: Sequence[Mapped]) -> Cells:
-    statuses = [slide.status for slide in slides]
+def _patient(slides: Sequence[Mapped], status: str) -> Cells:
+    counted = distinct(slides)
     return {
-        "patient": name,
+        "patient": slides[0].entry.patient,
+        "status": status,
         "slides_expected": len(slides),
-        "slides_measured": statuses.count("ok"),
-        "slides_failed": statuses.count("failed") + statuses.count("unfinished"),
-        "slides_without_region": statuses.count("no region"),
-        "slides_trained_on": sum(slide.is_trained_on for slide in slides),
-        "patient_trained_on": int(
-            any(s.is_trained_on or s.entry.patient_trained_on for s in slides)
-        ),
+        "slides_measured": sum(slide.is_measured for slide in counted),
+        "slides_failed": sum(not slide.summary for slide in slides),
+        "slides_without_region": sum(bool(s.summary) and not s.is_measured for s in slides),
+        "slides_duplicated": len(slides) - len(counted),
+        "slides_trained_on": sum(slide.is_trained_on for slide in counted),
+        "patient_trained_on": int(any(slide.is_trained_on for slide in slides)),
         "scanner": _joined(slide.scanner for slide in slides),
     }
 

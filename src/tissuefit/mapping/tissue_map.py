@@ -1,7 +1,7 @@
 """The result of mapping a slide."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,27 +19,31 @@ from tissuefit.common.version import VERSION
 from tissuefit.data.slide_list import MASK, SUMMARY, is_map_folder
 from tissuefit.mapping import regions, scopes
 from tissuefit.mapping.mask_file import write_mask, write_probabilities
-from tissuefit.mapping.masks import Painted
+from tissuefit.mapping.masks import Painted, damage_mask
 from tissuefit.mapping.measures import EVERYWHERE, Figures, Measurer
 from tissuefit.mapping.overlay import draw_overlay
 from tissuefit.mapping.suggestions import SIDE
 from tissuefit.slides.raster import rasterise
 from tissuefit.slides.scale import Mpp
-from tissuefit.slides.slide import Box
+from tissuefit.slides.slide import Box, Scene
 
 OVERLAY, REGIONS, PROBABILITIES = "overlay.png", "regions.geojson", "probabilities.ome.tif"
 SUGGESTIONS = "suggestions.geojson"
 
 
 def check_map_folder(folder: Path, *, overwrite: bool) -> None:
-    for name in (MASK, OVERLAY, REGIONS, SUMMARY, SUGGESTIONS, PROBABILITIES, scopes.WITHIN):
+    of_scenes = [file.name for file in destination(folder).glob("*.scene-*.geojson")]
+    names = MASK, OVERLAY, REGIONS, SUMMARY, SUGGESTIONS, PROBABILITIES, scopes.WITHIN, *of_scenes
+    for name in names:
         check_writable(folder / name, overwrite=overwrite)
 
 
 def is_whole(folder: Path, summary: dict[str, Any]) -> bool:
     """Whether the folder still has every file that was written with this summary."""
     optional = {PROBABILITIES: summary["probabilities"], scopes.WITHIN: summary["within"]}
-    names = MASK, OVERLAY, REGIONS, SUGGESTIONS, *(name for name, has in optional.items() if has)
+    names = [MASK, OVERLAY, *(name for name, has in optional.items() if has)]
+    for name in (REGIONS, SUGGESTIONS):
+        names += regions.file_names(name, summary["scenes"])
     return all((destination(folder) / name).is_file() for name in names)
 
 
@@ -58,6 +62,7 @@ class TissueMap:
         smallest_px: The width of the smallest structure that it resolves, in the slide's pixels.
         picture: The slide at a size for looking at.
         provenance: The model and settings that made the map.
+        scenes: The scenes of a CZI file, for each of which QuPath needs a file of its own.
     """
 
     slide: Path
@@ -71,6 +76,7 @@ class TissueMap:
     smallest_px: float
     picture: Pixels
     provenance: dict[str, Any]
+    scenes: Mapping[int, Scene]
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -108,6 +114,7 @@ class TissueMap:
         """For each class, its area and share of the tissue: by top class, and weighted.
 
         With regions, these are of the tissue inside them, and None if there is none.
+        A share that unmeasured tissue could change is None too, and ``partial_share`` has it.
         """
         return dict(self._measured["classes"])
 
@@ -127,6 +134,7 @@ class TissueMap:
             "slide": self.slide.name,
             "width": self.slide_size[0],
             "height": self.slide_size[1],
+            "scenes": list(self.scenes),
             "mpp_x": mpp_x,
             "mpp_y": mpp_y,
             **self._measured,
@@ -163,12 +171,13 @@ class TissueMap:
         with staged_set(folder, SUMMARY) as scratch, ThreadPoolExecutor(1) as helper:
             mask_written = helper.submit(write_mask, scratch / MASK, self.mask, mpp)
             self.overlay().save(scratch / OVERLAY, compress_level=1)
-            regions.write_features(scratch / REGIONS, self._features())
+            regions.write_for_qupath(scratch / REGIONS, self._features(), self.scenes)
             boxes = {
                 f"{rank}. {suggestion['reason']}": shapely.box(*suggestion["box"])
                 for rank, suggestion in enumerate(self.suggestions, 1)
             }
-            regions.write_features(scratch / SUGGESTIONS, regions.outline_features(boxes))
+            suggested = regions.outline_features(boxes)
+            regions.write_for_qupath(scratch / SUGGESTIONS, suggested, self.scenes)
             if self.provenance["within"]:
                 regions.write_features(
                     scratch / scopes.WITHIN, regions.outline_features(self.regions or {})
@@ -212,8 +221,14 @@ class TissueMap:
             for name, area in self.regions.items()
         }
 
-    @property
+    @cached_property
     def _measurer(self) -> Measurer:
         sizes = math.prod(self.pixel_size), math.prod(self.mpp) if self.mpp else None
-        marks = self.provenance["model"]["marks_unfamiliar"]
-        return Measurer(self.painted, self.classes, *sizes, marks)
+        marks, keeps = (
+            self.provenance["model"]["marks_unfamiliar"],
+            self.provenance["keep_unfamiliar"],
+        )
+        damaged = (
+            damage_mask(self.damaged, self.slide_size, self.mask.shape) if self.damaged else None
+        )
+        return Measurer(self.painted, self.classes, *sizes, marks, keeps, damaged)

@@ -1,6 +1,7 @@
 """Jobs on Dask distributed. A worker does one at a time, with all the cores that it was given."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -21,6 +22,8 @@ from tissuefit.runtime.workers import Job, Result, Shared, Workers, attempt
 _CONNECT_SECONDS = 10
 #: How often new workers are looked for.
 _POLL_SECONDS = 1
+#: How long a cluster that has lost all its workers is given to find another.
+_DESERTED_SECONDS = 600
 _ONE_JOB = threading.Lock()
 _log = logging.getLogger(__name__)
 
@@ -43,6 +46,7 @@ class Cluster(Workers):
 
     def __init__(self, client: distributed.Client) -> None:
         self._client = client
+        self._has_had_workers = False
 
     def place(self, path: Path) -> Path:
         return Path(os.path.abspath(os.path.expanduser(path)))
@@ -79,10 +83,19 @@ class Cluster(Workers):
                 client.cancel([held, *running])
 
     def _workers(self) -> set[str]:
+        """Wait for the first worker as long as a queue takes, but not for ever for a later one."""
         if not self._client.nthreads():
             _log.info("Waiting for a worker to join the cluster")
+        deadline = time.monotonic() + (_DESERTED_SECONDS if self._has_had_workers else math.inf)
         while not (found := set(self._client.nthreads())):
+            if time.monotonic() > deadline:
+                raise TissuefitError(
+                    f"The cluster at {self._client.scheduler.address} has had no worker for "
+                    f"{_DESERTED_SECONDS / 60:.0f} minutes. Its jobs may have reached their "
+                    "walltime. Start more and run this again: finished slides are kept."
+                )
             time.sleep(_POLL_SECONDS)
+        self._has_had_workers = True
         return found
 
 
