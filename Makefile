@@ -1,17 +1,19 @@
-# Each target sets up .venv if it has to. Choose the interpreter with: make PYTHON=python3.12
+# Each target sets up .venv if it has to. Choose the interpreter with: make PYTHON=/path/to/python
 ifeq ($(OS),Windows_NT)
-PYTHON ?= python
+PYTHON ?= py -3.14
 BIN := .venv/Scripts
 else
-PYTHON ?= python3
+PYTHON ?= python3.14
 BIN := .venv/bin
 endif
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint
+.PHONY: install demo test lint
 
 demo: $(INSTALLED)
 	$(BIN)/tissuefit demo --overwrite
+
+install: $(INSTALLED)
 
 # Two test processes share the cores, so OpenMP's idle threads must sleep and not spin.
 test: export OMP_WAIT_POLICY = passive
@@ -25,7 +27,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 $(INSTALLED): pyproject.toml
-	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'tissuefit needs Python 3.11 or newer.')"
+	$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 14) and 'tissuefit needs Python 3.14.')"
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --editable ".[dev]"
 	$(BIN)/python -c "open('$@', 'w')"
