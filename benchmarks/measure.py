@@ -27,7 +27,7 @@ def run(*command, **options):
                 family = [parent, *parent.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
                 process.wait(0.05)
-            except (psutil.Error, subprocess.TimeoutExpired):
+            except psutil.Error, subprocess.TimeoutExpired:
                 continue
         seconds = time.perf_counter() - start
         if process.returncode:

@@ -136,7 +136,7 @@ def _check(output: Path, inputs: list[Path], overwrite: bool, *, trains: bool) -
         options.check_output(_beside(output, "curves"), inputs, overwrite)
 
 
-def _report(model: "tissuefit.Model", output: Path, overwrite: bool, *, trains: bool) -> None:
+def _report(model: tissuefit.Model, output: Path, overwrite: bool, *, trains: bool) -> None:
     written = [output, _beside(output, "report")]
     model.save_report(written[-1], overwrite=True)
     if trains:

@@ -119,7 +119,7 @@ def selection(
     max_per_class: int,
     magnification: str | None,
     binary: bool,
-) -> "SelectionOptions":
+) -> SelectionOptions:
     return {
         "mpp": mpp,
         "force_mpp": force_mpp,
@@ -131,7 +131,7 @@ def selection(
     }
 
 
-def training(*settings: float | str | None) -> "tissuefit.Training | None":
+def training(*settings: float | str | None) -> tissuefit.Training | None:
     """From its options, in the order of its fields. None if none was given."""
     names = (field.name for field in fields(tissuefit.Training))
     given: dict[str, Any] = {n: v for n, v in zip(names, settings, strict=True) if v is not None}

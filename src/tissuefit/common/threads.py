@@ -3,20 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from tissuefit.common.cores import cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 #: Enough to feed a GPU. Beyond it, Python's own share of the work is the limit.
 _MAX_THREADS = 32
 
 
-def prefetch(
+def prefetch[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item]
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """``map(work, items)`` in order, with threads working a few items ahead."""
     threads = min(cores(), _MAX_THREADS)
     if threads == 1:

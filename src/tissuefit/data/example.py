@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -38,7 +38,7 @@ class SlidePatch(NamedTuple):
         return left, top
 
 
-Source: TypeAlias = Path | SlidePatch | Pixels | Image.Image
+type Source = Path | SlidePatch | Pixels | Image.Image
 
 
 class Example(NamedTuple):

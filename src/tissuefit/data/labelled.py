@@ -65,7 +65,7 @@ class Selection:
     seed: int = 0
 
     @classmethod
-    def of(cls, *, mpp: float | None = None, force_mpp: bool = False, **rest: Any) -> "Selection":
+    def of(cls, *, mpp: float | None = None, force_mpp: bool = False, **rest: Any) -> Selection:
         return cls(StatedScale(mpp, force_mpp), **rest)
 
 
@@ -93,7 +93,7 @@ class LabelledSet(NamedTuple):
             colours |= {name: its for name, its in slide.colours.items() if name not in colours}
         return colours
 
-    def subset(self, rows: Iterable[int]) -> "LabelledSet":
+    def subset(self, rows: Iterable[int]) -> LabelledSet:
         """These examples, and the slides that they come from."""
         examples = [self.examples[row] for row in rows]
         scans = {e.source.scan for e in examples if isinstance(e.source, SlidePatch)}

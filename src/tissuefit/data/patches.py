@@ -10,7 +10,7 @@ from functools import partial
 from itertools import groupby
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -31,7 +31,7 @@ from tissuefit.slides.view import View, check_fills_patch
 MIN_SIDE, MAX_PATCH_SIDE, MAX_IMAGE_SIDE = 16, 4096, 8192
 _SCALES_CHECKED = 20
 
-Images: TypeAlias = PathLike | Pixels | Image.Image | Iterable[PathLike | Pixels | Image.Image]
+type Images = PathLike | Pixels | Image.Image | Iterable[PathLike | Pixels | Image.Image]
 
 
 class Item(NamedTuple):
@@ -115,7 +115,7 @@ def open_scan(scan: Scan) -> Iterator[View]:
         yield View(slide, scan.mpp, scan.model_mpp)
 
 
-def cuts(items: Iterable[Item], patch_size: Size) -> Generator[Cut, None, None]:
+def cuts(items: Iterable[Item], patch_size: Size) -> Generator[Cut]:
     """Each item's patches, decoded ahead by threads. A slide is opened once for a run of items."""
     for scan, run in groupby(items, lambda item: getattr(item.source, "scan", None)):
         with open_scan(scan) if scan else nullcontext() as view:

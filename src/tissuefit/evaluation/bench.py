@@ -80,7 +80,7 @@ class Bench:
         file = cache.entry(".trial.safetensors", VERSION, plan.method, network, settings, head)
         try:
             saved = safetensors.numpy.load_file(file)
-        except (OSError, safetensors.SafetensorError):
+        except OSError, safetensors.SafetensorError:
             trial = self._compute(plan, extractor, course, tested, (network, settings))
             saved = {"probabilities": trial.probabilities, "seconds": np.array([trial.seconds])}
             if getattr(extractor, "module", None) is None:

@@ -39,7 +39,7 @@ class Evaluation:
     predictions: Predictions
     #: Of the classes that were scored, which are the model's after any merges.
     _colours: dict[str, Colour]
-    _compared: Sequence["Compared"] = ()
+    _compared: Sequence[Compared] = ()
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write metrics.json and report.html into a folder."""

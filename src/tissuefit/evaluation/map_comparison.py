@@ -26,7 +26,7 @@ class MapOutcome(NamedTuple):
     def estimate(self, figure: str) -> map_accuracy.Estimate:
         return map_accuracy.estimate(map_accuracy.FIGURES[figure], self.confusions, self.groups)
 
-    def lead_over(self, other: "MapOutcome") -> map_accuracy.Estimate:
+    def lead_over(self, other: MapOutcome) -> map_accuracy.Estimate:
         """The difference in mean IoU, with both methods resampled on the same groups."""
 
         def difference(paired: Floats) -> float:

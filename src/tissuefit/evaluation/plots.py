@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -16,7 +16,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tissuefit.common.colours import class_colours, hex_code
 from tissuefit.training.settings import History
 
-Arguments = ParamSpec("Arguments")
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tissuefit",
@@ -29,7 +28,7 @@ _STYLE: Any = {
 }
 
 
-def _chart(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Markup]:
+def _chart[**Arguments](draw: Callable[Arguments, Figure]) -> Callable[Arguments, Markup]:
     @wraps(draw)
     def as_svg(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Markup:
         text = io.StringIO()

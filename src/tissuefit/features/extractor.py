@@ -1,7 +1,5 @@
 """A recipe made runnable. With a warm cache, nothing here imports PyTorch."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Sequence
@@ -163,7 +161,7 @@ class Extractor(Compiled):
         file = cache.entry(".safetensors", plain.identity)
         try:
             return safetensors.numpy.load_file(file)
-        except (OSError, safetensors.SafetensorError):
+        except OSError, safetensors.SafetensorError:
             with progress("Preparing the encoder"):
                 from tissuefit.features import int8
 

@@ -38,7 +38,7 @@ class Handcrafted:
     is_flat: ClassVar[bool] = False
 
     @property
-    def runner(self) -> "Handcrafted":
+    def runner(self) -> Handcrafted:
         return self
 
     def features(self, patches: Iterable[Pixels]) -> Iterator[Floats]:

@@ -1,10 +1,8 @@
 """The features and classifier that each method uses unless it is told otherwise."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -20,7 +18,7 @@ from tissuefit.features.recipe import Channels, Pooling, Recipe
 if TYPE_CHECKING:
     from torch import nn
 
-AnyExtractor: TypeAlias = Extractor | Ensemble | Handcrafted
+type AnyExtractor = Extractor | Ensemble | Handcrafted
 #: The classifier that is a trained network's own last layer.
 NETWORK = "network"
 PYRAMID = (224, 160, 112)

@@ -27,7 +27,7 @@ class Weights(Struct, frozen=True):
     revision: str | None = None
 
     @classmethod
-    def local(cls, content: bytes) -> "Weights":
+    def local(cls, content: bytes) -> Weights:
         return cls("local", hashlib.sha256(content).hexdigest())
 
     @property

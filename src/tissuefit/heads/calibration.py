@@ -1,7 +1,7 @@
 """Scores for samples that a head has not seen, and the confidence that those justify."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -30,7 +30,7 @@ class HeldOut(NamedTuple):
         return fit_sharpness(self.scores[self.scored], onehot)
 
 
-Fit: TypeAlias = Callable[[Floats, Ints], Head]
+type Fit = Callable[[Floats, Ints], Head]
 
 
 def folds_of(labels: Ints, units: Ints | None = None, seed: int = 0) -> Ints:

@@ -63,7 +63,7 @@ class Decoder(nn.Module):
         self.register_buffer("prior_strength", torch.zeros(1))
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Floats]) -> "Decoder":
+    def from_arrays(cls, arrays: Mapping[str, Floats]) -> Decoder:
         with torch.device("meta"):
             decoder = cls(arrays["project.weight"].shape[1], len(arrays["classify.bias"]) - 1)
         decoder.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()}, assign=True)

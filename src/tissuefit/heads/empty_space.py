@@ -39,7 +39,7 @@ class SpaceCounts:
     in_wide_spaces: Floats
 
     @classmethod
-    def of(cls, images: Iterable[tuple[Pixels, Pixels]], classes: int) -> "SpaceCounts":
+    def of(cls, images: Iterable[tuple[Pixels, Pixels]], classes: int) -> SpaceCounts:
         """From pairs of an image and its labels, at the dense head's scale."""
         counts = np.zeros((4, UNLABELLED + 1))
         for pixels, labels in images:
@@ -55,15 +55,15 @@ class SpaceCounts:
                 counts[row] += np.bincount(labels[where], minlength=UNLABELLED + 1)
         return cls(*counts[:, :classes])
 
-    def __add__(self, other: "SpaceCounts") -> "SpaceCounts":
+    def __add__(self, other: SpaceCounts) -> SpaceCounts:
         return SpaceCounts(*(own + vars(other)[name] for name, own in vars(self).items()))
 
-    def with_classes(self, old: Sequence[str], new: Sequence[str]) -> "SpaceCounts":
+    def with_classes(self, old: Sequence[str], new: Sequence[str]) -> SpaceCounts:
         """The counts of the ``old`` classes, in the order of the ``new`` ones."""
         placing = np.eye(len(new))[[new.index(name) for name in old]]
         return SpaceCounts(*(own @ placing for own in vars(self).values()))
 
-    def without_wide_spaces(self) -> "SpaceCounts":
+    def without_wide_spaces(self) -> SpaceCounts:
         """For loose patches, which are too small to show how wide a space is."""
         return replace(self, in_wide_spaces=np.zeros_like(self.labelled))
 

@@ -58,7 +58,7 @@ class LinearHead(Head):
     def content(self) -> bytes:
         return self.weights.tobytes()
 
-    def as_float32(self) -> "LinearHead":
+    def as_float32(self) -> LinearHead:
         weights, bias = (
             np.ascontiguousarray(part, np.float32) for part in (self.weights, self.bias)
         )

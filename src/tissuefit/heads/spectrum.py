@@ -27,7 +27,7 @@ class Centred:
     dtype: Any = np.float64
 
     @classmethod
-    def of(cls, X: Floats, *, standardise: bool) -> "Centred":
+    def of(cls, X: Floats, *, standardise: bool) -> Centred:
         centred = cls(X, X.mean(0, dtype=np.float64), np.ones(X.shape[1]))
         if not standardise:
             return centred

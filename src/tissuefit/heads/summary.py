@@ -26,7 +26,7 @@ class Summary:
     factor: Floats
 
     @classmethod
-    def of(cls, features: Floats, labels: Ints) -> "Summary":
+    def of(cls, features: Floats, labels: Ints) -> Summary:
         """``labels`` numbers the classes from 0, and each occurs."""
         counts = np.bincount(labels)
         firsts = np.unique(labels, return_index=True)[1]

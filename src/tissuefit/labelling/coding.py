@@ -24,7 +24,7 @@ class Coding(LinearHead):
     """Its scores are the code: ``WIDTH`` numbers, and then a first model's logits and fractions."""
 
     @classmethod
-    def of(cls, extractor: AnyExtractor, first: Classifier | None) -> "Coding":
+    def of(cls, extractor: AnyExtractor, first: Classifier | None) -> Coding:
         """It depends on no slide, so a slide's codes serve every project."""
         seen = np.array(list(extractor.features(phantoms(_PHANTOMS, extractor.patch_size))))
         scale = np.hypot(spread := seen.std(0), np.median(spread[spread > 0]))

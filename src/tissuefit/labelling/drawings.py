@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -22,7 +22,7 @@ from tissuefit.slides.annotations.layers import settle
 from tissuefit.slides.annotations.shapes import Area
 
 #: One slide's areas, by class number. They never overlap, and a drawing is never changed in place.
-Drawing: TypeAlias = dict[int, Area]
+type Drawing = dict[int, Area]
 MAX_POINTS, MAX_NAME = 50_000, 100
 _UNDO_STEPS = 200
 

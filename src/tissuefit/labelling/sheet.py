@@ -45,7 +45,7 @@ class Sheet:
     scan: Scan
     size: Size
     group: str
-    surveyed: "Surveyed | None" = None
+    surveyed: Surveyed | None = None
     error: str | None = None
     _reading: threading.Lock = field(default_factory=threading.Lock)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tissuefit.common.errors import SlidesFailedError, TissuefitError
 from tissuefit.common.threads import prefetch
 from tissuefit.data.slide_list import Listed
-from tissuefit.runtime.workers import Job, Result, Shared, Workers
+from tissuefit.runtime.workers import Workers
 from tissuefit.slides.identity import SlideIdentity, files_of
 from tissuefit.slides.view import View
 
@@ -59,9 +59,9 @@ def report_faults(slides: Sequence[Checked]) -> None:
         )
 
 
-def finish_each(
+def finish_each[Shared, Job, Result](
     workers: Workers, work: Callable[[Shared, Job], Result], shared: Shared, jobs: Mapping[str, Job]
-) -> Generator[tuple[str, Result | TissuefitError], None, None]:
+) -> Generator[tuple[str, Result | TissuefitError]]:
     """Each slide's name and outcome, as it ends. A log shows how far the run has come."""
     names = list(jobs)
     with closing(workers.each(work, shared, list(jobs.values()))) as outcomes:

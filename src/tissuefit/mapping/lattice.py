@@ -22,11 +22,11 @@ class Axis:
     parts: int = 1
 
     @classmethod
-    def covering(cls, length: int, window: int, stride: int, pixels: int) -> "Axis":
+    def covering(cls, length: int, window: int, stride: int, pixels: int) -> Axis:
         """The fewest windows that reach the far edge. The last may pass it."""
         return cls(length, window, stride, math.ceil(max(length - window, 0) / stride) + 1, pixels)
 
-    def subdivided(self, parts: int) -> "Axis":
+    def subdivided(self, parts: int) -> Axis:
         """The same extent, with windows at steps that are this many times finer."""
         count = (self.count - 1) * parts + 1
         return Axis(self.length, self.window, self.stride, count, self.pixels, parts)

@@ -227,7 +227,7 @@ def _read_summaries(folder: Path) -> dict[str, Summary]:
         try:
             if _SUMMARY_KEYS.issubset(summary := json.loads(file.read_bytes())):
                 summaries[file.parent.name] = summary
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             warnings.warn(f"{file}: cannot be read, so it is left out of the tables.", stacklevel=2)
     return summaries
 

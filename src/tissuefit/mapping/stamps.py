@@ -18,7 +18,7 @@ class Stamp(NamedTuple):
     slide_modified: str
 
     @classmethod
-    def of(cls, slide: Path, fingerprint: str, *settings: object) -> "Stamp":
+    def of(cls, slide: Path, fingerprint: str, *settings: object) -> Stamp:
         settings_id = hash_of(settings)
         return cls(settings_id, hash_of((settings_id, fingerprint)), last_modified(slide))
 

@@ -67,7 +67,7 @@ class TileGrid:
         self._width, self._height = (side // TOKEN for side in view.size)
         self.unfamiliarity = np.zeros(wanted.shape, np.float32)
 
-    def bands(self) -> Generator[Iterator[Block], None, None]:
+    def bands(self) -> Generator[Iterator[Block]]:
         """The blocks of each band of ``BLOCK_TILES`` rows. Only the tiles near a band are held."""
         if not self._wanted.any():
             return
@@ -82,7 +82,7 @@ class TileGrid:
                 columns = np.flatnonzero(self._wanted[top : top + BLOCK_TILES].any(0))
                 yield map(partial(self._decode, held, top), _block_starts(columns.tolist()))
 
-    def _encode_rows(self) -> Generator[dict[tuple[int, int], _Tile], None, None]:
+    def _encode_rows(self) -> Generator[dict[tuple[int, int], _Tile]]:
         head, waiting = self._head, deque[Pixels]()
         weights, bias = head.arrays["project.weight"].T.copy(), head.arrays["project.bias"]
 

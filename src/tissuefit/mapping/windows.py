@@ -34,7 +34,7 @@ class WindowRow(NamedTuple):
     present: Bools
 
 
-def read_windows(view: View, x: Axis, y: Axis, wanted: Bools) -> Generator[Pixels, None, None]:
+def read_windows(view: View, x: Axis, y: Axis, wanted: Bools) -> Generator[Pixels]:
     """The wanted windows' pixels, row by row. Close it before the slide, as threads read ahead."""
     runs = runs_of(wanted, _STRIP_PATCHES * x.window // x.stride)
     with closing(prefetch(lambda run: _read_strip(view, x, y, *run), runs)) as strips:
@@ -43,7 +43,7 @@ def read_windows(view: View, x: Axis, y: Axis, wanted: Bools) -> Generator[Pixel
 
 def patch_rows(
     classifier: Classifier, view: View, x: Axis, y: Axis, wanted: Bools
-) -> Generator[Floats, None, None]:
+) -> Generator[Floats]:
     """Run the wanted windows, and yield each row's cell scores as (wanted, G, G, 2 C + 1).
 
     The first C channels are the head's, and the next C the area head's. The last is the patch's

@@ -51,12 +51,12 @@ class Predictions:
     probabilities: Floats
     unfamiliarity: Floats | None = None
 
-    def subset(self, rows: Sequence[int]) -> "Predictions":
+    def subset(self, rows: Sequence[int]) -> Predictions:
         scores = None if self.unfamiliarity is None else self.unfamiliarity[rows]
         paths = [self.paths[row] for row in rows]
         return Predictions(paths, self.classes, self.probabilities[rows], scores)
 
-    def merged(self, names: Sequence[str]) -> "Predictions":
+    def merged(self, names: Sequence[str]) -> Predictions:
         """With each class renamed to its entry in ``names``. Those of one name are summed."""
         classes = tuple(dict.fromkeys(names))
         membership = np.equal.outer(names, classes)
@@ -162,7 +162,7 @@ class Classifier:
         dense = self.dense.identity.encode() if self.dense else b""
         return hashlib.sha256(described + self.head.content() + dense).hexdigest()
 
-    def for_workers(self) -> "Classifier":
+    def for_workers(self) -> Classifier:
         """Without what mapping never reads, and would be slow to send."""
         return replace(self, memory=None, suspects=())
 

@@ -28,8 +28,8 @@ class ColourPolicy(Struct, frozen=True):
         cls,
         patches: Sequence[Sequence[Pixels]],
         stain: Stain | None,
-        earlier: "ColourPolicy | None",
-    ) -> "ColourPolicy":
+        earlier: ColourPolicy | None,
+    ) -> ColourPolicy:
         """From training patches, by class."""
         size = (MASK_PIXELS_PER_PATCH,) * 2
         small = ([resample(patch, size) for patch in members[:50]] for members in patches)

@@ -38,7 +38,7 @@ class Course(NamedTuple):
         stain: Stain | Method | None = None,
         not_ink: Collection[str] = (),
         seed: int = 0,
-    ) -> "Course":
+    ) -> Course:
         size = labelled.geometry.patch_size
         examples = [*labelled.examples, *oversample(labelled.examples, seed)]
         items, target = labelled._replace(examples=examples).items(), None
@@ -59,11 +59,11 @@ class Course(NamedTuple):
         """A number for each image, which its augmented copies share."""
         return number([example.source for example in self.examples])
 
-    def subset(self, rows: Sequence[int] | Ints) -> "Course":
+    def subset(self, rows: Sequence[int] | Ints) -> Course:
         examples, items = [self.examples[n] for n in rows], [self.items[n] for n in rows]
         return Course(examples, items, [self.given[n] for n in rows], self.stain)
 
-    def for_head(self, plan: Plan) -> "Course":
+    def for_head(self, plan: Plan) -> Course:
         """Balanced and then augmented, as far as the plan asks."""
         course = self.subset(undersample(self.labels(), plan.seed)) if plan.balance else self
         if not plan.augment:

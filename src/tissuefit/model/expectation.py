@@ -100,7 +100,7 @@ class Expectation(Struct, frozen=True):
     merged: bool = False
     map: MapExpectation | UnsetType = UNSET
 
-    def with_map(self, expected: MapExpectation) -> "Expectation":
+    def with_map(self, expected: MapExpectation) -> Expectation:
         return replace(self, map=expected)
 
     @property

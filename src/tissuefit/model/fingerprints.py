@@ -26,8 +26,8 @@ class Fingerprints:
 
     @classmethod
     def of(
-        cls, digests: Iterable[bytes], examples: Sequence[Example], earlier: "Fingerprints | None"
-    ) -> "Fingerprints":
+        cls, digests: Iterable[bytes], examples: Sequence[Example], earlier: Fingerprints | None
+    ) -> Fingerprints:
         """Of these images, and of all that ``earlier`` knows."""
         old = earlier or cls(secrets.token_bytes(16), frozenset(), frozenset(), frozenset(), True)
         groups = {_identity(example) for example in examples}

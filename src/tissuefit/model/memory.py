@@ -19,7 +19,7 @@ class Memory(NamedTuple):
     mixtures: Summary
 
     @classmethod
-    def of(cls, features: Floats, labels: Ints, mixed: Floats) -> "Memory | None":
+    def of(cls, features: Floats, labels: Ints, mixed: Floats) -> Memory | None:
         """None if it would be larger than a model file should be."""
         mixed = mixed[-_MAX_MIXTURES:]
         if (min(features.shape) + len(mixed)) * features[0].nbytes > MAX_BYTES:

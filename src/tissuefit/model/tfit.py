@@ -115,7 +115,9 @@ def save(
     ensemble, dense = [], classifier.dense
     if isinstance(extractor, Ensemble):
         encoders = {f"{index}/": member for index, member in enumerate(extractor.members)}
-        ensemble = list(map(_Member, (e.recipe for e in extractor.members), extractor.poolings))
+        ensemble = list(
+            map(_Member, (e.recipe for e in extractor.members), extractor.poolings, strict=True)
+        )
     manifest = _Manifest(
         "tissuefit",
         FORMAT_VERSION,

@@ -56,7 +56,7 @@ def cells_of(paper: str, tables: Sequence[str]) -> list[Cell]:
     return [cell for cell in published_cells(paper) if cell.table in chosen]
 
 
-def reproduce(paper: str, cells: Sequence[Cell], study: Study) -> "Reproduction":
+def reproduce(paper: str, cells: Sequence[Cell], study: Study) -> Reproduction:
     study.check_encoders(published_cells(paper))
     entries: dict[int, Entry] = {}
     unavailable: dict[str, str] = {}

@@ -17,7 +17,7 @@ import distributed
 from tissuefit.common.cores import cores, limit_cores
 from tissuefit.common.errors import TissuefitError, explained, reason
 from tissuefit.common.version import VERSION
-from tissuefit.runtime.workers import Job, Result, Shared, Workers, attempt
+from tissuefit.runtime.workers import Workers, attempt
 
 _CONNECT_SECONDS = 10
 #: How often new workers are looked for.
@@ -51,9 +51,9 @@ class Cluster(Workers):
     def place(self, path: Path) -> Path:
         return Path(os.path.abspath(os.path.expanduser(path)))
 
-    def each(
+    def each[Shared, Job, Result](
         self, work: Callable[[Shared, Job], Result], shared: Shared, jobs: Sequence[Job]
-    ) -> Generator[tuple[int, Result | TissuefitError], None, None]:
+    ) -> Generator[tuple[int, Result | TissuefitError]]:
         client, waiting, ended = self._client, deque(enumerate(jobs)), threading.Event()
         running: dict[Any, tuple[int, str]] = {}
         # As a task, it outlives the workers that hold it. Each keeps one copy, compiled once.

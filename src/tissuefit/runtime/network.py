@@ -1,10 +1,8 @@
 """A small float32 network with inputs of fixed shapes, as the runtimes are given it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from tissuefit.common.types import Floats
 
@@ -13,7 +11,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 #: Takes a network's inputs as arrays, and returns its output.
-CompiledNetwork: TypeAlias = Callable[..., Floats]
+type CompiledNetwork = Callable[..., Floats]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache as once
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import openvino as ov
@@ -25,7 +25,6 @@ from tissuefit.common.types import Floats, Pixels
 from tissuefit.runtime.network import CompiledNetwork, Network
 from tissuefit.runtime.program import Encoded, Program, reproduces
 
-Kept = TypeVar("Kept")
 _log = logging.getLogger(__name__)
 
 
@@ -45,7 +44,9 @@ class OpenVinoRunner:
     def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
         return self._stream(patches, np.copy)
 
-    def _stream(self, patches: Iterable[Pixels], keep: Callable[[Floats], Kept]) -> Iterator[Kept]:
+    def _stream[Kept](
+        self, patches: Iterable[Pixels], keep: Callable[[Floats], Kept]
+    ) -> Iterator[Kept]:
         """``keep`` must copy what it keeps of a patch's cells, as their memory is used again."""
         # Twice as many requests as run at once, so that no core waits for Python.
         depth = 2 * self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
@@ -102,7 +103,7 @@ def start_network(network: Network) -> CompiledNetwork:
     settings = _throughput() | {"NUM_STREAMS": "1", "INFERENCE_PRECISION_HINT": "f32"}
     try:
         compiled = _core().import_model(io.BytesIO(file.read_bytes()), "CPU", settings)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         with progress("Compiling the decoder for this CPU"):
             model = _convert(network.build(), network.inputs)
             compiled = _core().compile_model(model, "CPU", settings)

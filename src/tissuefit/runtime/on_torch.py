@@ -28,7 +28,7 @@ class WrongResultError(Exception):
     """A GPU cannot run the graph, or differs from the CPU at every precision."""
 
 
-def start(program: Program, device: str) -> "TorchRunner":
+def start(program: Program, device: str) -> TorchRunner:
     """CUDA runs in half precision, unless the device ends in -f32."""
     places = _places(device)
     halves = () if device.endswith("-f32") else _HALVES.get(places[0].type, ())
@@ -101,7 +101,7 @@ class TorchRunner:
                 copied, results = running.popleft()
                 if copied:
                     copied.synchronize()
-                yield from map(Encoded, *(result.numpy().copy() for result in results))
+                yield from map(Encoded, *(result.numpy().copy() for result in results), strict=True)
 
     def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
         identity = np.eye(self.width, dtype=np.float32)

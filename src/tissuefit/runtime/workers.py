@@ -1,12 +1,10 @@
 """Where jobs run: in this process, or on a Dask cluster. The code of a job is the same on both."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING
 
 from tissuefit.common.errors import OutputError, TissuefitError, WeightsError
 
@@ -14,10 +12,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 #: A Dask scheduler's address, a client of one, or None for this process.
-Scheduler: TypeAlias = "str | Client | None"
-Shared = TypeVar("Shared")
-Job = TypeVar("Job")
-Result = TypeVar("Result")
+type Scheduler = "str | Client | None"
 
 
 class Workers:
@@ -29,9 +24,9 @@ class Workers:
         """A path as the workers must be given it."""
         return path
 
-    def each(
+    def each[Shared, Job, Result](
         self, work: Callable[[Shared, Job], Result], shared: Shared, jobs: Sequence[Job]
-    ) -> Generator[tuple[int, Result | TissuefitError], None, None]:
+    ) -> Generator[tuple[int, Result | TissuefitError]]:
         """Each job's index with its result or refusal, as they finish.
 
         What would stop every job, such as a full disk, is raised.
@@ -43,12 +38,12 @@ class Workers:
 HERE = Workers()
 
 
-def attempt(
+def attempt[Shared, Job, Result](
     work: Callable[[Shared, Job], Result], shared: Shared, job: Job
 ) -> Result | TissuefitError:
     try:
         return work(shared, job)
-    except (OutputError, WeightsError):
+    except OutputError, WeightsError:
         raise
     except TissuefitError as error:
         return error

@@ -30,7 +30,7 @@ class SlideIdentity(NamedTuple):
     folders: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, path: Path, fingerprint: str | None) -> "SlideIdentity":
+    def of(cls, path: Path, fingerprint: str | None) -> SlideIdentity:
         folders = map(_hash, Path(os.path.abspath(path)).parents)
         return cls(path.name, fingerprint, place_of(path), tuple(folders))
 

@@ -51,7 +51,7 @@ class View:
         """The width and height of one of the model's pixels, in the slide's."""
         return self.slide.size[0] / self.size[0], self.slide.size[1] / self.size[1]
 
-    def resized(self, size: Size) -> "View":
+    def resized(self, size: Size) -> View:
         """The same slide, in pixels of which it has this many."""
         other = copy.copy(self)
         other.size = size

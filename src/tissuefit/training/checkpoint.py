@@ -63,7 +63,7 @@ class Run:
             with safetensors.safe_open(self._file, "pt") as file:
                 progress = msgspec.json.decode(file.metadata()["progress"], type=Progress)
             tensors = safetensors.torch.load(self._file.read_bytes())
-        except (OSError, safetensors.SafetensorError):
+        except OSError, safetensors.SafetensorError:
             return False
         now, self.best, momenta = (
             {key.removeprefix(part): t for key, t in tensors.items() if key.startswith(part)}

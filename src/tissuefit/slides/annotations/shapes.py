@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -16,7 +16,7 @@ from tissuefit.slides.annotations.scenes import scene_corner
 from tissuefit.slides.slide import Slide
 
 #: A shapely polygon or multipolygon.
-Area: TypeAlias = Any
+type Area = Any
 
 MAX_NESTING = 50
 POINTS, LINES, DETECTIONS, FLAT = "points", "lines", "detections", "shapes with no area"
@@ -81,7 +81,7 @@ class Annotations:
         areas[crossing] = polygonal(shapely.intersection(areas[crossing], frame))
         return [shape._replace(area=area) for shape, area in zip(self.shapes, areas, strict=True)]
 
-    def repaired(self) -> "Annotations":
+    def repaired(self) -> Annotations:
         """With outlines that cross themselves made valid, and those that enclose nothing gone."""
         areas = areas_of(self.shapes)
         broken = ~shapely.is_valid(areas)

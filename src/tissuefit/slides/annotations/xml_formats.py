@@ -35,14 +35,14 @@ class _Element:
 
     tag: str
     attributes: dict[str, str]
-    children: list["_Element"] = field(default_factory=list)
+    children: list[_Element] = field(default_factory=list)
     #: Order, x and y.
     points: list[tuple[float, float, float]] = field(default_factory=list)
 
     def text(self, name: str) -> str:
         return self.attributes.get(name, "").strip()
 
-    def below(self, tag: str) -> list["_Element"]:
+    def below(self, tag: str) -> list[_Element]:
         return [child for child in self.children if child.tag == tag]
 
 
