@@ -1,3 +1,4 @@
+import inspect
 import re
 import shlex
 import shutil
@@ -89,3 +90,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_help_can_read_every_public_signature():
+    public = [getattr(tissuefit, name) for name in tissuefit.__all__]
+    assert all(inspect.signature(its) for its in public if inspect.isfunction(its))
+    assert "encoder" in inspect.signature(tissuefit.fit).parameters

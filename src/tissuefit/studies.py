@@ -1,5 +1,7 @@
 """The verbs that study methods: comparing them on your data, and reproducing the papers."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -66,3 +66,13 @@ def test_copies_of_a_scan_are_one_group_and_cannot_be_two_patients(slide, tmp_pa
     (tmp_path / "t.csv").write_text("slide,patient\na.tif,P1\nb.tif,P2")
     with pytest.raises(TissuefitError, match=r"b\.tif: is the same scan as.*'P2' and 'P1'"):
         read_labelled(tmp_path / "t.csv", Selection())
+
+
+def test_an_older_studios_table_gives_no_patients_by_file_name(slide, tmp_path):
+    for name in ("s1", "s01"):
+        shutil.copy(slide, tmp_path / f"{name}.tif")
+        write_geojson(tmp_path / f"{name}.geojson", *DRAWN)
+    (tmp_path / "studio.json").touch()
+    (tmp_path / "labelled.csv").write_text("path,patient\ns1.tif,s1\ns01.tif,s01")
+    slides = read_labelled(tmp_path / "labelled.csv", Selection()).slides
+    assert [its.has_patient for its in slides] == [False, False]

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -240,3 +241,35 @@ def test_embedding_resumes_too(tiny_resnet, slides, tmp_path, monkeypatch):
     embed(levels=[56])
     assert done[5:] == ["a"]
     assert sorted(path.stem for path in (tmp_path / "out").iterdir()) == ["a", "c", "d", "e"]
+
+
+@pytest.mark.filterwarnings("ignore:Going on")
+def test_a_patients_missing_slide_is_remembered_until_its_table_changes(model, slides, tmp_path):
+    def status_after(name, rows):
+        (slides / name).write_text(f"slide,patient\n{rows}")
+        with suppress(tissuefit.SlidesFailedError):
+            model.map_all(slides / name, tmp_path / "out")
+        return read_csv(tmp_path / "out/patients.csv")[0]["status"]
+
+    lost = "slide 1: failed; slide lost: failed"
+    assert status_after("1.csv", "a.tif,A\nlost.tif,A\nabsent/1.dcm,A") == lost
+    assert status_after("2.csv", "c.tif,B") == lost
+    with pytest.warns(UserWarning, match="gives no patient"):
+        assert status_after("1.csv", "a.tif,A\nlost.tif,NA") == "ok"
+
+
+@pytest.mark.filterwarnings("ignore:Going on")
+def test_a_finished_download_or_a_moved_slide_has_one_row(model, slides, mapped, tmp_path):
+    (slides / "b.tif").rename(slides / "b.tif.partial")
+    (table := slides / "t.csv").write_text("slide,patient\na.tif,1\nb,2")
+    with pytest.raises(tissuefit.SlidesFailedError):
+        model.map_all(table, tmp_path / "out")
+    (slides / "b.tif.partial").rename(slides / "b.tif")
+    assert list(model.map_all(table, tmp_path / "out")) == ["a", "b"]
+    (slides / "new").mkdir()
+    for old, new in {"a": "x", "b": "y"}.items():
+        (slides / f"{old}.tif").rename(slides / "new" / f"{new}.tif")
+    table.write_text("slide,patient\nnew/x.tif,1\nnew/y.tif,2")
+    model.map_all(table, tmp_path / "out")
+    assert [row["slide"] for row in read_csv(tmp_path / "out/slides.csv")] == ["x", "y"]
+    assert mapped == ["a", "b"]

@@ -22,7 +22,9 @@ def test_a_figure_is_kept_only_if_the_guesses_would_barely_move_it(a, b, guessed
         name: {"area_px": area, "weighted_area_px": area, "unfamiliar_area_px": guessed}
         for name, area, guessed in [("a", a, guessed_a), ("b", b, guessed_b)]
     }
-    found = figures_of([{"classes": classes}], [Ratio("r", ("a",), ("a", "b"))], None, False)
+    found = figures_of(
+        [{"classes": classes, "beyond_bed": {}}], [Ratio("r", ("a",), ("a", "b"))], None, False
+    )
     move = abs((a + guessed_a) / (a + b + guessed_a + guessed_b) - a / (a + b))
     assert found.partial["", 0] == pytest.approx(a / (a + b), abs=1e-6)
     if abs(move - 0.05) > 1e-5:
@@ -83,3 +85,16 @@ def test_a_patient_is_withheld_for_a_bad_slide_and_counts_a_scan_once(model, tmp
     assert (two["status"], two["slides_measured"], two["slides_duplicated"]) == ("ok", "1", "1")
     assert float(two["tissue_area_mm2"]) == pytest.approx(0.504**2, rel=0.01)
     assert read_csv(tmp_path / "maps/slides.csv")[3]["duplicate_of"] == "c"
+
+
+def test_unfamiliar_tissue_outside_a_bed_counts_if_it_could_be_in_it(model, tmp_path):
+    parts = [("blue", 224), ("pink", 1120), ("blue", 1120), ("pink", 224)]
+    pixels = np.hstack([tissue(name, 448, width) for name, width in parts])
+    pixels[np.arange(448) % 8 < 4, 1344:2464] //= 4
+    path = write_slide(tmp_path / "a.tif", pixels, 0.5, 1, "zlib")
+    options = {"keep_ink": True, "margin": 56}
+    guessed = model.map(path, keep_unfamiliar=True, keep_ink=True).mask
+    name = model.classes[guessed[len(guessed) // 2, round(guessed.shape[1] * 1900 / 2688)] - 1]
+    summary = model.map(path, within=name, **options).summary()
+    assert summary["status"] == "unfamiliar tissue"
+    assert summary["beyond_bed"][name]["area_px"] > 448 * 224

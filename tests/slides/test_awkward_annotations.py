@@ -115,6 +115,13 @@ def test_shapes_on_several_planes_are_refused(tmp_path):
         classes_in(tmp_path, upper, ("Tumor", SQUARE))
 
 
+def test_aperio_regions_on_several_planes_are_refused(tmp_path):
+    regions = "".join(f'<Region><Vertex X="0" Y="0" Z="{z}"/></Region>' for z in (0, 3))
+    (tmp_path / "a.xml").write_text(f"<Annotations>{regions}</Annotations>")
+    with pytest.raises(TissuefitError, match="2 focal planes"):
+        tissuefit.info(tmp_path / "a.xml")
+
+
 def test_a_missing_core_is_na(model, slide, tmp_path):
     cores = [
         feature(None, area, objectType="tmaCore", name=name, isMissing=name == "pink")

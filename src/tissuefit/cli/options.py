@@ -1,5 +1,7 @@
 """The arguments and options that several commands share, and their parsing."""
 
+from __future__ import annotations
+
 import csv
 from dataclasses import fields
 from pathlib import Path

@@ -103,6 +103,9 @@ def _rows(table: Table, found: Sequence[Path]) -> Iterator[tuple[str, Listed]]:
         name for name in table.titles if name not in {column, patient, "annotations", "regions"}
     ]
     by_name: dict[str, list[Path]] | None = None
+    is_from_studio = (
+        table.path.name == "labelled.csv" and table.path.with_name("studio.json").exists()
+    )
     for row in table.rows:
         if not (cell := row.cells.get(column or "")):
             raise TissuefitError(f"{row.where}: names no slide. Fill it in, or remove the row.")
@@ -122,7 +125,10 @@ def _rows(table: Table, found: Sequence[Path]) -> Iterator[tuple[str, Listed]]:
             for name in ("annotations", "regions")
         )
         columns = tuple((table.titles[name], row.cells.get(name, "")) for name in others)
-        yield row.where, Listed(path, row.group(patient), columns, annotations, regions, table.path)
+        stated = row.group(patient)
+        if is_from_studio and stated in {stem_of(f) for f in (path, *(annotations or ()))}:
+            stated = None  # Where no patient was known, release 0.3.0 wrote the slide's own name.
+        yield row.where, Listed(path, stated, columns, annotations, regions, table.path)
 
 
 def _is_file(path: Path) -> bool:

@@ -1,5 +1,7 @@
 """Evaluating a classifier, and the files that record it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path

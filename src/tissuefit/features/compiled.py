@@ -1,5 +1,7 @@
 """What every extractor that is a network shares: it is compiled on first use, and cached."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial

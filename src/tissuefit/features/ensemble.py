@@ -1,5 +1,7 @@
 """Several encoders side by side, as one extractor. Their mistakes differ, so a head gains."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """A recipe made runnable. With a warm cache, nothing here imports PyTorch."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 from collections.abc import Sequence

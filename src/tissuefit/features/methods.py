@@ -1,5 +1,7 @@
 """The features and classifier that each method uses unless it is told otherwise."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

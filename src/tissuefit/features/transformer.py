@@ -1,5 +1,7 @@
 """The feature extractor on its own, as a scikit-learn transformer."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 

@@ -127,7 +127,7 @@ class LabelFolder:
             with staged_file(self.path / f"{name}.geojson", overwrite=True) as scratch:
                 write_features(scratch, features)
         rows = [
-            [entry.path, entry.patient or name, own or entry.annotations or ""]
+            [entry.path, entry.patient or "", own or entry.annotations or ""]
             for name, entry in record.slides.items()
             for own in [name in record.owned and os.path.join(".", f"{name}.geojson")]
             if entry.labelled

@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.types import Floats, PathLike, Pixels, Size
+from tissuefit.common.types import Bools, Floats, PathLike, Pixels, Size
 from tissuefit.data.labelled import Geometry
 from tissuefit.mapping import scopes
 from tissuefit.mapping.dense import DensePainter
-from tissuefit.mapping.masks import WindowPainter
+from tissuefit.mapping.masks import Painted, WindowPainter
+from tissuefit.mapping.measures import Bed
 from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.stamps import Stamp
 from tissuefit.mapping.tissue_map import TissueMap
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colours import ColourPolicy
 from tissuefit.model.dense_head import DenseHead
-from tissuefit.slides.annotations.shapes import Area
 from tissuefit.slides.identity import sample_hash
 from tissuefit.slides.ink import INK_COLOURS
 from tissuefit.slides.readers import open_slide
@@ -121,17 +121,15 @@ def map_slide(
             tissue &= scopes.near_boxes(focus, _FOCUS_MARGIN * max(patch), view.size, tissue.shape)
         painted = painter.paint(tissue)
     _remark_on_damage(slide, painted.guesses, surveyed)
-    if options.within:
-        name, bed = _derive(classifier, view, painted.counted, painted.shares.block, options)
-        inside = {own: area.intersection(bed).buffer(0) for own, area in (regions or {}).items()}
-        regions = inside or {name: bed}
+    bed = _bed(classifier, view, painted, options) if options.within else None
     result = TissueMap(
         slide=slide.path,
         slide_size=slide.size,
         mpp=view.mpp,
         colours=classifier.class_colours,
         painted=painted,
-        regions=regions,
+        given_regions=regions,
+        bed=bed,
         ink=found.ink * tissue.size / found.tissue.size,
         damaged=sorted(slide.damaged),
         smallest_px=painter.smallest_structure * view.steps[0],
@@ -151,8 +149,8 @@ def map_slide(
     summary = result.summary()
     if summary["mostly_unfamiliar"]:
         warnings.warn(
-            f"{path}: is mostly unfamiliar ({summary['unfamiliar_share']:.0%} of its tissue), so "
-            "do not trust its map. Label the regions that it suggests, and update the model.",
+            f"{path}: is mostly unfamiliar, so do not trust its map. Label the regions that it "
+            "suggests, and update the model.",
             stacklevel=2,
         )
     if summary["tissue_area_px"] is None:
@@ -169,15 +167,17 @@ def _dense_head(classifier: Classifier, options: MapOptions) -> DenseHead | None
     return None if options.vote else classifier.dense
 
 
-def _derive(
-    classifier: Classifier, view: View, mask: Pixels, detail: int, options: MapOptions
-) -> tuple[str, Area]:
+def _bed(classifier: Classifier, view: View, painted: Painted, options: MapOptions) -> Bed:
     """A focus under a quarter of a patch in area is below what the map resolves."""
-    pixel = view.slide.size[0] / mask.shape[1] * (view.mpp[0] if view.mpp else 1)
-    found = mask == classifier.classes.index(options.within) + 1
-    inside = scopes.around(found, options.reach / pixel, detail**2 // 4)
-    name = f"{options.within} + {options.reach:g} {'µm' if view.mpp else 'px'}"
-    return name, scopes.outline(inside, view.slide.size)
+    pixel = view.slide.size[0] / painted.guesses.shape[1] * (view.mpp[0] if view.mpp else 1)
+
+    def around_its_class(mask: Pixels) -> Bools:
+        found = mask == classifier.classes.index(options.within) + 1
+        return scopes.around(found, options.reach / pixel, painted.shares.block**2 // 4)
+
+    found = around_its_class(painted.counted)
+    is_all_counted = painted.counted is painted.guesses
+    return Bed(found, found if is_all_counted else around_its_class(painted.guesses))
 
 
 def _remark_on_tissue(slide: Slide, tissue: int, ink: int) -> None:

@@ -19,6 +19,13 @@ EVERYWHERE = slice(0, None), slice(0, None)
 Figures = dict[str, float | None]
 
 
+class Bed(NamedTuple):
+    """The pixels around the class of ``--within``, and the same if unfamiliar tissue counted."""
+
+    found: Bools
+    guessed: Bools
+
+
 class Measurer(NamedTuple):
     """Attributes:
     pixel: The area of one of the mask's pixels, in the slide's.
@@ -26,6 +33,7 @@ class Measurer(NamedTuple):
     marks_unfamiliar: Whether the model does. If not, that area is unknown, and not 0.
     keeps_unfamiliar: Whether unfamiliar tissue is counted by its best guess.
     damaged: Which of the mask's pixels lie on tiles that could not be read, if any do.
+    bed: If there is one, only the tissue in it is measured.
     """
 
     painted: Painted
@@ -35,11 +43,13 @@ class Measurer(NamedTuple):
     marks_unfamiliar: bool
     keeps_unfamiliar: bool
     damaged: Bools | None
+    bed: Bed | None
 
-    def measure(self, window: Window, inside: Bools | None) -> dict[str, Any]:
+    def measure(self, window: Window, region: Bools | None) -> dict[str, Any]:
         """An empty slide has no tissue, but of an empty region nothing is known."""
         guesses, counted = self.painted.guesses[window], self.painted.counted[window]
-        tissue = guesses > 0 if inside is None else (guesses > 0) & inside
+        inside = _within(self.bed.found[window], region) if self.bed else region
+        tissue = _within(guesses > 0, inside)
         top, whole = self._tally(counted[tissue]), int(np.count_nonzero(tissue))
         strange = self._tally(guesses[tissue & self.painted.unfamiliar[window]])
         weighted = self.painted.shares.pixels(window, tissue & (counted > 0))
@@ -50,28 +60,46 @@ class Measurer(NamedTuple):
             for index, name in enumerate(self.classes)
         }
         known, unfamiliar = inside is None or bool(whole), float(strange.sum())
-        empty, damaged = (
-            _count(mask, window, inside) for mask in (self.painted.empty, self.damaged)
-        )
+        empty = _count(self.painted.empty, window, inside)
         measured: dict[str, Any] = {
             **_or_unknown(self.area("tissue_", whole), known),
             **_or_unknown(self.area("empty_", empty), known and self.painted.empty is not None),
-            **self.area("damaged_", damaged),
             **_or_unknown(
                 self._figures("unfamiliar_", unfamiliar, whole), known and self.marks_unfamiliar
             ),
-            "mostly_unfamiliar": 2 * unfamiliar > whole,
+            **self._unmeasured(window, region),
             "classes": {name: _or_unknown(its, known) for name, its in classes.items()},
         }
         if known:
             return self._with_shares(measured)
         for figures in measured["classes"].values():
             figures |= dict.fromkeys(name for name in MEASURES if "share" in name)
-        return measured | {"status": withholding.DAMAGED if damaged else NO_REGION}
+        could_have_bed = any(its["area_px"] for its in measured["beyond_bed"].values())
+        otherwise = withholding.UNFAMILIAR if could_have_bed else NO_REGION
+        return measured | {"status": measured["fault"] or otherwise}
+
+    def _unmeasured(self, window: Window, region: Bools | None) -> dict[str, Any]:
+        """What could change the figures. Outside a bed, that is what could have been in it."""
+        guesses, beyond_bed = self.painted.guesses[window], {}
+        tissue = int(np.count_nonzero(_within(guesses > 0, region)))
+        is_mostly_unfamiliar = 2 * _count(self.painted.unfamiliar, window, region) > tissue
+        damaged = _count(self.damaged, window, region)
+        if self.bed:
+            beyond = _within(self.bed.guessed[window] & ~self.bed.found[window], region)
+            areas = (self.area("", pixels) for pixels in self._tally(guesses[beyond]))
+            beyond_bed = dict(zip(self.classes, areas, strict=True))
+        return {
+            **self.area("damaged_", damaged),
+            "mostly_unfamiliar": is_mostly_unfamiliar,
+            "beyond_bed": beyond_bed,
+            "fault": withholding.fault_of(
+                damaged / max(damaged + tissue, 1),
+                is_mostly_unfamiliar and not self.keeps_unfamiliar,
+            ),
+        }
 
     def _with_shares(self, measured: dict[str, Any]) -> dict[str, Any]:
-        fault = withholding.fault_of(measured, self.keeps_unfamiliar)
-        shares = withholding.shares_of(self.classes)
+        shares, fault = withholding.shares_of(self.classes), measured["fault"]
         found = withholding.figures_of([measured], shares, fault, self.keeps_unfamiliar)
         for (kind, index), partial in found.partial.items():
             figures = measured["classes"][self.classes[index]]
@@ -92,10 +120,12 @@ class Measurer(NamedTuple):
         return np.bincount(labels, minlength=len(self.classes) + 1)[1:]
 
 
+def _within(mask: Bools, inside: Bools | None) -> Bools:
+    return mask if inside is None else mask & inside
+
+
 def _count(mask: Bools | None, window: Window, inside: Bools | None) -> int:
-    if mask is None:
-        return 0
-    return int(np.count_nonzero(mask[window] if inside is None else mask[window] & inside))
+    return 0 if mask is None else int(np.count_nonzero(_within(mask[window], inside)))
 
 
 def _or_unknown(figures: Figures, known: bool) -> Figures:

@@ -30,20 +30,27 @@ def name_results(
     earlier: Mapping[str, SlideIdentity],
     searched: Iterable[Path],
     reserved: Collection[str],
+    listed_before: Collection[str] = (),
 ) -> Naming:
-    """A slide that has a result keeps its name, unless its own file was renamed."""
-    gone = find_gone(earlier, slides, searched)
-    known = recognise(slides, earlier, gone, rescans=True)
+    """A slide that has a result keeps its name, unless its own file was renamed.
+
+    ``listed_before`` are the results of the slides that this run's tables used to list.
+    """
+    gone, places = find_gone(earlier, slides, searched), {its.place for its in slides.values()}
+    moved = gone | {name for name in listed_before if earlier[name].place not in places}
+    known = recognise(slides, earlier, moved, rescans=True)
     kept = {
         path: name
         for path, name in known.items()
-        if name not in gone
+        if name not in moved
         or earlier[name].file == path.name
         or _stem(path).lower() == name.lower()
     }
-    names = kept | new_names([path for path in slides if path not in kept], [*reserved, *earlier])
+    # A file that never opened, such as an unfinished download, leaves its name to its successor.
+    taken = [name for name, old in earlier.items() if old.fingerprint or name not in gone]
+    names = kept | new_names([path for path in slides if path not in kept], [*reserved, *taken])
     renamed = {name: names[path] for path, name in known.items() if path not in kept}
-    return Naming(names, renamed, gone - set(known.values()))
+    return Naming(names, renamed, gone - {*known.values(), *names.values()})
 
 
 def new_names(slides: Collection[Path], reserved: Iterable[str]) -> dict[Path, str]:

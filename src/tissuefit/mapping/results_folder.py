@@ -79,7 +79,9 @@ class ResultsFolder:
             earlier[name] = SlideIdentity(entry.file, fingerprint, entry.source, entry.folders)
         others = [path.name for path in destination(self.path).glob("*") if path.is_file()]
         identities = {checked.slide.path: checked.identity for checked in slides}
-        return name_results(identities, earlier, searched, [*FILES, *others])
+        given = {place_of(checked.slide.table) for checked in slides if checked.slide.table}
+        listed = [name for name, entry in entries.items() if entry.table in given]
+        return name_results(identities, earlier, searched, [*FILES, *others], listed)
 
     def has_changed_slide(self, names: Mapping[Path, str]) -> bool:
         """Whether any of these slides has a map here, and was since removed or written to."""
@@ -106,14 +108,14 @@ class ResultsFolder:
                 entries[new] = entries.pop(old)
 
     def mark_gone(self, names: Collection[str]) -> None:
-        """A slide whose file has gone fails if it has a map, and otherwise is forgotten."""
+        """A slide whose file has gone fails. With no map and no patient, it is forgotten."""
         entries = self._record.slides
         for name in names:
             if name in self.summaries:
                 entries[name].error, entries[name].awaited = _GONE, None
-            else:
+            elif not entries[name].patient:
                 del entries[name]
-        if mapped := sorted(name for name in names if name in entries):
+        if mapped := sorted(name for name in names if name in self.summaries):
             warnings.warn(
                 f"{self.path}: holds maps of slides that are no longer there, which now count as "
                 f"failed: {some(mapped)}. Put each back, or delete its folder to drop its row.",
@@ -147,9 +149,10 @@ class ResultsFolder:
         """Remember a slide. Without a table, what was known of its patient is kept."""
         slide, identity = checked.slide, checked.identity
         entry = self._record.slides.get(name)
-        if slide.patient or not (entry and entry.patient):
+        table = place_of(slide.table) if slide.table else None
+        if slide.patient or not (entry and entry.patient) or (table and table == entry.table):
             entry = Entry(identity.file, patient=slide.patient, columns=dict(slide.columns))
-            entry.table = place_of(slide.table) if slide.table else None
+            entry.table = table
         entry.file, entry.source, entry.folders = identity.file, identity.place, identity.folders
         entry.error, entry.awaited = checked.error, None
         entry.patient_trained_on = bool(entry.patient and trained_on.has_group(entry.patient))

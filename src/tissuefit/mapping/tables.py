@@ -66,7 +66,7 @@ class Mapped(NamedTuple):
     def fault(self) -> str | None:
         """Why neither it nor its patient can have any share or ratio, if so."""
         if self.summary and self.is_measured:
-            return withholding.fault_of(self.summary, self.summary["keep_unfamiliar"])
+            return self.status if self.summary["fault"] else None
         return None if self.status == NO_REGION else self.status
 
     @property

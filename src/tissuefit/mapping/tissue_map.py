@@ -20,7 +20,7 @@ from tissuefit.data.slide_list import MASK, SUMMARY, is_map_folder
 from tissuefit.mapping import regions, scopes
 from tissuefit.mapping.mask_file import write_mask, write_probabilities
 from tissuefit.mapping.masks import Painted, damage_mask
-from tissuefit.mapping.measures import EVERYWHERE, Figures, Measurer
+from tissuefit.mapping.measures import EVERYWHERE, Bed, Figures, Measurer
 from tissuefit.mapping.overlay import draw_overlay
 from tissuefit.mapping.suggestions import SIDE
 from tissuefit.slides.raster import rasterise
@@ -56,7 +56,8 @@ class TissueMap:
         mpp: The slide's microns per pixel along x and y, or None.
         colours: Each class's colour, in the order of the mask's values.
         painted: What the model says of each pixel of the mask.
-        regions: The outlines within which areas are measured, or None for the whole slide.
+        given_regions: The user's outlines within which areas are measured, if any.
+        bed: The tissue around one class, if areas are measured only there.
         ink: How many of the mask's pixels were left out as pen marks.
         damaged: The tiles that were left out because they cannot be decoded.
         smallest_px: The width of the smallest structure that it resolves, in the slide's pixels.
@@ -70,7 +71,8 @@ class TissueMap:
     mpp: Mpp | None
     colours: dict[str, Colour]
     painted: Painted
-    regions: scopes.Regions | None
+    given_regions: scopes.Regions | None
+    bed: Bed | None
     ink: float
     damaged: list[Box]
     smallest_px: float
@@ -91,6 +93,18 @@ class TissueMap:
         """
         guesses, counted = self.painted.guesses, self.painted.counted
         return guesses if counted is guesses else np.where(counted < guesses, self._beyond, counted)
+
+    @cached_property
+    def regions(self) -> scopes.Regions | None:
+        """The outlines within which areas are measured, or None for the whole slide."""
+        if self.bed is None:
+            return self.given_regions
+        bed = scopes.outline(self.bed.found, self.slide_size)
+        within, margin = self.provenance["within"], self.provenance["margin"]
+        inside = {
+            n: area.intersection(bed).buffer(0) for n, area in (self.given_regions or {}).items()
+        }
+        return inside or {f"{within} + {margin:g} {'µm' if self.mpp else 'px'}": bed}
 
     @property
     def suggestions(self) -> list[dict[str, Any]]:
@@ -208,17 +222,18 @@ class TissueMap:
 
     @cached_property
     def _measured(self) -> dict[str, Any]:
-        if self.regions is None:
+        if self.given_regions is None:
             return self._measurer.measure(EVERYWHERE, None)
-        return self._measurer.measure(
-            EVERYWHERE, scopes.cover(self.regions, self.slide_size, self.mask.shape)
-        )
+        covered = scopes.cover(self.given_regions, self.slide_size, self.mask.shape)
+        return self._measurer.measure(EVERYWHERE, covered)
 
     @cached_property
     def _by_region(self) -> dict[str, Any] | None:
-        return self.regions and {
+        if not self.given_regions:
+            return self.regions and dict.fromkeys(self.regions, self._measured)
+        return {
             name: self._measurer.measure(*rasterise(area, self.pixel_size, self.mask.shape))
-            for name, area in self.regions.items()
+            for name, area in self.given_regions.items()
         }
 
     @cached_property
@@ -231,4 +246,4 @@ class TissueMap:
         damaged = (
             damage_mask(self.damaged, self.slide_size, self.mask.shape) if self.damaged else None
         )
-        return Measurer(self.painted, self.classes, *sizes, marks, keeps, damaged)
+        return Measurer(self.painted, self.classes, *sizes, marks, keeps, damaged, self.bed)

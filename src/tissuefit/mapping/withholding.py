@@ -42,12 +42,11 @@ def shares_of(classes: Sequence[str]) -> list[Ratio]:
     return [Ratio(f"share_{name}", (name,), tuple(classes)) for name in classes]
 
 
-def fault_of(measured: Measured, keeps_unfamiliar: bool) -> str | None:
-    """Why no share or ratio of this map or region can be trusted, if none can."""
-    damaged = measured["damaged_area_px"]
-    if damaged > MAX_DAMAGED_SHARE * (damaged + measured["tissue_area_px"]):
+def fault_of(damaged_share: float, is_mostly_unfamiliar: bool) -> str | None:
+    """Why no share or ratio of a map or region can be trusted, if none can."""
+    if damaged_share > MAX_DAMAGED_SHARE:
         return DAMAGED
-    return MOSTLY_UNFAMILIAR if measured["mostly_unfamiliar"] and not keeps_unfamiliar else None
+    return MOSTLY_UNFAMILIAR if is_mostly_unfamiliar else None
 
 
 def figures_of(
@@ -61,6 +60,9 @@ def figures_of(
         return {n: sum(p["classes"][n][key] or 0 for p in parts) for n in parts[0]["classes"]}
 
     guessed = summed("unfamiliar_")
+    for part in parts:  # Unfamiliar tissue of a bed's own class would also make the bed larger.
+        for name, beyond in part["beyond_bed"].items():
+            guessed[name] += beyond[f"area_{unit}"]
     partial, trusted, status = {}, {}, fault or OK
     for kind in KINDS:
         areas = summed(kind)

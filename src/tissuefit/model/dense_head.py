@@ -1,5 +1,7 @@
 """The dense head, which gives a class to every few pixels of a map."""
 
+from __future__ import annotations
+
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property

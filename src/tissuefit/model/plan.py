@@ -1,5 +1,7 @@
 """A choice of features and head, with all that goes into fitting them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral

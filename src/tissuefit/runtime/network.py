@@ -1,5 +1,7 @@
 """A small float32 network with inputs of fixed shapes, as the runtimes are given it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

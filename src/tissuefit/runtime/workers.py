@@ -1,5 +1,7 @@
 """Where jobs run: in this process, or on a Dask cluster. The code of a job is the same on both."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec

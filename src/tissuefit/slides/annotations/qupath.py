@@ -10,7 +10,6 @@ from typing import Any
 import shapely
 
 from tissuefit.common.colours import Colour, unpack_colour
-from tissuefit.common.errors import TissuefitError
 from tissuefit.slides.annotations import shapes
 from tissuefit.slides.annotations.shapes import MAX_NESTING, Annotations, Area, Shape
 
@@ -55,11 +54,7 @@ def read_geojson(path: Path, content: bytes) -> Annotations:
     found = Annotations(path, "QuPath GeoJSON", [], Counter())
     # Python's parser, unlike the faster ones, takes the NaN that QuPath writes in measurements.
     _collect(json.loads(content, object_hook=compact), found, 0)
-    if len(planes) > 1:
-        raise TissuefitError(
-            f"{path}: has shapes on {len(planes)} focal planes or time points, and a slide has "
-            "one. Export those of one plane."
-        )
+    shapes.check_one_plane(path, planes)
     return found
 
 

@@ -8,8 +8,6 @@ from tissuefit.slides.slide import Slide
 
 _NUMBERED = re.compile(r"scene[ #_-]*(\d+)\.(geo)?json", re.IGNORECASE)
 _NAMED = re.compile(r"\.czi - (.+)\.(geo)?json", re.IGNORECASE)
-#: The records beside which tissuefit keeps shapes that span the whole slide.
-_OWN_RECORDS = "studio.json", "summary.json"
 
 
 def scene_corner(file: Path, slide: Slide) -> tuple[int, int]:
@@ -17,12 +15,14 @@ def scene_corner(file: Path, slide: Slide) -> tuple[int, int]:
     if len(slide.scenes) < 2:
         return 0, 0
     numbered, named = _NUMBERED.search(file.name), _NAMED.search(file.name)
+    # The studio's labels span the whole slide, and so does a map's file that names no scene.
+    is_from_map = not numbered and file.with_name("summary.json").exists()
+    if not named and (is_from_map or file.with_name("studio.json").exists()):
+        return 0, 0
     for number, scene in slide.scenes.items():
         has_name = named and named[1].casefold() == scene.name.casefold()
         if int(numbered[1]) == number if numbered else has_name:
             return scene.left, scene.top
-    if not (numbered or named) and any((file.parent / name).exists() for name in _OWN_RECORDS):
-        return 0, 0
     raise TissuefitError(
         f"{file}: its name does not say on which of the {len(slide.scenes)} scenes of "
         f"{slide.path.name} it was drawn. Export each scene under its name in QuPath, as in "

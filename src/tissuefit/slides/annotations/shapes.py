@@ -1,7 +1,7 @@
 """What any annotation file comes down to: named areas, and a count of what is not one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -93,6 +93,14 @@ class Annotations:
         ]
         return replace(
             self, shapes=shapes, unused=self.unused + Counter({FLAT: len(areas) - len(shapes)})
+        )
+
+
+def check_one_plane(path: Path, planes: Collection[object]) -> None:
+    if len(planes) > 1:
+        raise TissuefitError(
+            f"{path}: has shapes on {len(planes)} focal planes or time points, and a slide has "
+            "one. Export those of one plane."
         )
 
 

@@ -47,7 +47,7 @@ class _Element:
 
 
 def read_xml(path: Path, content: bytes) -> Annotations:
-    root = _parse(content)
+    root = _parse(path, content)
     if root.tag == "ASAP_Annotations":
         return _asap(path, root)
     if root.tag == "Annotations":
@@ -55,13 +55,14 @@ def read_xml(path: Path, content: bytes) -> Annotations:
     raise ValueError(f"it starts with <{root.tag}>, which is neither ASAP's nor Aperio's")
 
 
-def _parse(content: bytes) -> _Element:
+def _parse(path: Path, content: bytes) -> _Element:
     """A tree of every point would take ten times the memory."""
-    stack = [_Element("", {})]
+    stack, planes = [_Element("", {})], set()
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         owner = stack[-1]
         if tag in {"Coordinate", "Vertex", "V"}:
+            planes.add(attributes.get("Z", "0"))
             order = float(attributes.get("Order", 0))
             owner.points.append((order, _number(attributes["X"]), _number(attributes["Y"])))
         elif tag in _KEPT or len(stack) == 1:
@@ -78,6 +79,7 @@ def _parse(content: bytes) -> _Element:
     parser.EndElementHandler = lambda tag: stack.pop()
     parser.EntityDeclHandler = refuse_entity
     parser.Parse(content, True)
+    shapes.check_one_plane(path, set(map(_number, planes)))
     return stack[0].children[0]
 
 

@@ -50,7 +50,8 @@ def series_in(folder: Path) -> list[list[Path]]:
 
 
 def series_of(path: Path) -> list[Path]:
-    return next((files for files in series_in(path.parent) if path in files), [path])
+    series = series_in(path.parent) if path.exists() else []
+    return next((files for files in series if path in files), [path])
 
 
 def level_spacings(path: Path) -> dict[Size, float]:
