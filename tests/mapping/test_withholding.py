@@ -88,13 +88,12 @@ def test_a_patient_is_withheld_for_a_bad_slide_and_counts_a_scan_once(model, tmp
 
 
 def test_unfamiliar_tissue_outside_a_bed_counts_if_it_could_be_in_it(model, tmp_path):
-    parts = [("blue", 224), ("pink", 1120), ("blue", 1120), ("pink", 224)]
-    pixels = np.hstack([tissue(name, 448, width) for name, width in parts])
-    pixels[np.arange(448) % 8 < 4, 1344:2464] //= 4
+    stripes = np.tile(section(56)[:56, :56], (8, 16, 1))
+    [guess] = model.predict(stripes[:56, :56]).labels
+    other = next(name for name in model.classes if name != guess)
+    pixels = np.hstack([tissue(guess, 448, 224), tissue(other, 448, 896), stripes])
     path = write_slide(tmp_path / "a.tif", pixels, 0.5, 1, "zlib")
-    options = {"keep_ink": True, "margin": 56}
-    guessed = model.map(path, keep_unfamiliar=True, keep_ink=True).mask
-    name = model.classes[guessed[len(guessed) // 2, round(guessed.shape[1] * 1900 / 2688)] - 1]
-    summary = model.map(path, within=name, **options).summary()
+    summary = model.map(path, within=guess, margin=112, keep_ink=True).summary()
+    assert summary["unfamiliar_area_px"] == 0
     assert summary["status"] == "unfamiliar tissue"
-    assert summary["beyond_bed"][name]["area_px"] > 448 * 224
+    assert summary["beyond_bed"][guess]["area_px"] > 448 * 672
