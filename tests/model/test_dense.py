@@ -18,6 +18,7 @@ from benchmarks.mosaic import write_slide
 from tests.helpers import COLOURS, damage_tile, python, save, tissue, write_classes, write_geojson
 from tissuefit import TissuefitError
 from tissuefit.heads.decoder import Decoder
+from tissuefit.heads.empty_space import SpaceCounts
 from tissuefit.mapping import dense
 from tissuefit.mapping.tokens import TileGrid
 from tissuefit.slides.readers import open_slide
@@ -264,3 +265,10 @@ def test_any_vision_transformer_gets_a_dense_head(tiny_vit, tiny_resnet, tmp_pat
         assert sum("encoder" in name for name in archive.namelist()) == 1
     assert accuracy(mapped(tissuefit.load(tmp_path / "m.tfit"), pixels, tmp_path), truth) > 0.9
     assert not tissuefit.fit(data, encoder=tiny_resnet, mpp=1, patch_size=56).info()["dense_head"]
+
+
+@pytest.mark.parametrize("mpp", [1, 4])
+def test_a_class_of_fat_cells_is_made_of_space_at_any_scale(mpp):
+    fat = np.full((240 // mpp, 240 // mpp, 3), 240, np.uint8)
+    fat[:: 40 // mpp] = fat[:, :: 40 // mpp] = COLOURS["pink"]
+    assert SpaceCounts.of([(fat, np.zeros(fat.shape[:2], np.uint8))], 1, mpp).is_mostly_space[0]

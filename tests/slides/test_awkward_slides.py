@@ -20,7 +20,6 @@ from tests.helpers import needs_data, read_csv, tissue, write_with_bounds
 from tissuefit import SlidesFailedError, TissuefitError
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.survey import survey
-from tissuefit.slides.tissue import find_tissue
 from tissuefit.slides.view import View
 
 GLASS = 240
@@ -99,11 +98,14 @@ def test_black_between_the_scanned_areas_is_neither_fluorescence_nor_tissue(tmp_
 
 
 @needs_data
-def test_pale_fat_is_tissue_and_the_glass_beside_it_is_not():
-    pixels = np.asarray(Image.open(DATA / "slides/tcga-a1-a0sb-pale-fat.png").convert("RGB"))
-    found, _ = find_tissue(np.asarray(Image.fromarray(pixels).reduce(2)), 8)
-    assert found[210:430, 125:365].mean() > 0.95
-    assert found[:50].mean() < 0.01
+@pytest.mark.parametrize("patch", [28, 112])
+def test_pale_fat_is_tissue_and_the_glass_beside_it_is_not(patch):
+    """At 4 microns a pixel, with a patch classifier's patches and with a dense head's tiles."""
+    with open_slide(DATA / "slides/tcga-a1-a0sb-pale-fat.png") as slide:
+        found = survey(View(slide, (4, 4), 4), (patch, patch)).tissue
+    found = np.asarray(Image.fromarray(found).resize(slide.size))
+    assert found[420:860, 250:730].mean() > 0.95
+    assert found[:100].mean() < 0.01
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])

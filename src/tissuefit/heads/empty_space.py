@@ -16,7 +16,7 @@ SPARSE_BELOW = 0.5
 #: The decoder's logit above which a point is empty.
 _EMPTY_ABOVE = 0.3
 _GLASS_TINT = 25
-#: In the dense head's pixels: the least width of a fat cell's inside, and of a large lumen.
+#: In microns: the least width of a fat cell's inside, and of a large lumen.
 _SPACE_WIDTH, _WIDE_SPACE_WIDTH = 13, 91
 #: Shares of a class's labels. With the first in spaces it is made of space, as fat is.
 _MOSTLY_SPACE, _SOME_SPACE, _SOME_WIDE_SPACE = 0.35, 0.015, 0.005
@@ -39,8 +39,11 @@ class SpaceCounts:
     in_wide_spaces: Floats
 
     @classmethod
-    def of(cls, images: Iterable[tuple[Pixels, Pixels]], classes: int) -> SpaceCounts:
-        """From pairs of an image and its labels, at the dense head's scale."""
+    def of(
+        cls, images: Iterable[tuple[Pixels, Pixels]], classes: int, mpp: float = 1
+    ) -> SpaceCounts:
+        """From pairs of an image and its labels, at the dense head's microns per pixel."""
+        widths = [max(round(microns / mpp), 2) for microns in (_SPACE_WIDTH, _WIDE_SPACE_WIDTH)]
         counts = np.zeros((4, UNLABELLED + 1))
         for pixels, labels in images:
             red, green, blue = cv2.split(pixels)
@@ -50,7 +53,7 @@ class SpaceCounts:
             is_labelled = labels != UNLABELLED
             tissue = np.count_nonzero(is_labelled | (darkest <= PALE_BRIGHTNESS))
             is_sparse = np.count_nonzero(is_labelled) < SPARSE_BELOW * tissue
-            spaces = [_opened(is_glass, width) for width in (_SPACE_WIDTH, _WIDE_SPACE_WIDTH)]
+            spaces = [_opened(is_glass, width) for width in widths]
             for row, where in enumerate([is_labelled, is_labelled & is_sparse, *spaces]):
                 counts[row] += np.bincount(labels[where], minlength=UNLABELLED + 1)
         return cls(*counts[:, :classes])

@@ -17,6 +17,7 @@ from tissuefit.data.crops import Crop, augmented_crop, draw_regions, plain_crop
 from tissuefit.data.example import SlidePatch
 from tissuefit.data.groups import group_key, number_groups
 from tissuefit.data.label_raster import UNLABELLED
+from tissuefit.data.labelled import Geometry
 from tissuefit.data.patches import cuts
 from tissuefit.data.regions import CROP_SIDE, Region, sample_regions
 from tissuefit.data.splitting import deal, number
@@ -62,7 +63,7 @@ def build_training_set(
     slides: Sequence[AnnotatedSlide],
     course: Course,
     classes: Sequence[str],
-    patch: Size,
+    geometry: Geometry,
     step: float,
     effort: float,
     seed: int,
@@ -76,8 +77,8 @@ def build_training_set(
     }
     regions = sample_regions(slides, classes, step, recolourings, rng) if slides else []
     regions = [region for region in regions if (region.labels[region.square] != UNLABELLED).any()]
-    pools, pool_groups = _pool_patches(course, classes, patch, step, seed)
-    spaces = _count_spaces(regions, pools, len(classes))
+    pools, pool_groups = _pool_patches(course, classes, geometry.patch_size, step, seed)
+    spaces = _count_spaces(regions, pools, len(classes), geometry.mpp * step if geometry.mpp else 1)
 
     jobs: list[tuple[int, _Job]] = []
     if regions:
@@ -133,13 +134,15 @@ def _pool_patches(
 
 
 def _count_spaces(
-    regions: Sequence[Region], pools: Sequence[dict[int, list[Pixels]]], classes: int
+    regions: Sequence[Region], pools: Sequence[dict[int, list[Pixels]]], classes: int, mpp: float
 ) -> SpaceCounts:
-    drawn = SpaceCounts.of(((r.pixels[r.square], r.labels[r.square]) for r in regions), classes)
+    drawn = SpaceCounts.of(
+        ((r.pixels[r.square], r.labels[r.square]) for r in regions), classes, mpp
+    )
     patches = (
         (patch, np.full(patch.shape[:2], label, np.uint8))
         for pool in pools
         for label, its in pool.items()
         for patch in its
     )
-    return drawn + SpaceCounts.of(patches, classes).without_wide_spaces()
+    return drawn + SpaceCounts.of(patches, classes, mpp).without_wide_spaces()

@@ -123,9 +123,9 @@ def _training_set(
     classes: Sequence[str],
     plan: Plan,
 ) -> DenseTrainingSet:
-    patch, effort = labelled.geometry.patch_size, method_named(plan.method).effort
+    effort = method_named(plan.method).effort
     data = build_training_set(
-        encoder.runner, labelled.slides, course, classes, patch, step, effort, plan.seed
+        encoder.runner, labelled.slides, course, classes, labelled.geometry, step, effort, plan.seed
     )
     if not len(data.sources):
         raise TissuefitError(

@@ -21,6 +21,8 @@ _MAX_MASK_PIXELS = 50_000_000
 _PICTURE_SIDES = 256, 1600
 #: Stands in for an unknown scale, only to judge the size of dust and of gaps in the tissue.
 _USUAL_MPP = 0.5
+#: The microns per pixel at which the membranes of fat still show.
+_MEMBRANE_MICRONS = 8
 
 
 class Survey(NamedTuple):
@@ -50,14 +52,21 @@ def survey(
     width, height = view.slide.size
     shrink = max(width, height) / float(np.clip(max(width, height), *_PICTURE_SIDES))
     picture_size = max(round(width / shrink), 1), max(round(height / shrink), 1)
-    pixels = overview(view.slide, max(size, min(picture_size, view.slide.size)))
-    check_brightfield(view.slide.path, pixels)
     microns = pixel * (view.model_mpp or _USUAL_MPP)
-    small = resample(pixels, size)
-    tissue, ink = find_tissue(small, microns, stains)
+    # A coarse model's mask would not show the membranes of fat, so tissue is sought more finely.
+    most = min(pixel, math.sqrt(_MAX_MASK_PIXELS / math.prod(size)))
+    finer = max(int(min(microns / _MEMBRANE_MICRONS, most)), 1)
+    fine_size = size[0] * finer, size[1] * finer
+    pixels = overview(view.slide, max(fine_size, min(picture_size, view.slide.size)))
+    check_brightfield(view.slide.path, pixels)
+    small = resample(pixels, fine_size)
+    tissue, ink = find_tissue(small, microns / finer, stains)
     if lumens:
-        tissue |= find_wide_spaces(small, tissue, microns)
-    return Survey(tissue, detail, int(np.count_nonzero(ink)), resample(pixels, picture_size))
+        tissue |= find_wide_spaces(small, tissue, microns / finer)
+    if finer > 1:
+        tissue = resample(tissue * np.uint8(255), size) > 127
+    ink_pixels = int(np.count_nonzero(ink)) // finer**2
+    return Survey(tissue, detail, ink_pixels, resample(pixels, picture_size))
 
 
 def measure_stain(
