@@ -29,9 +29,17 @@ class ColourPolicy(Struct, frozen=True):
         patches: Sequence[Sequence[Pixels]],
         stain: Stain | None,
         earlier: ColourPolicy | None,
+        tile: float | None = None,
     ) -> ColourPolicy:
-        """From training patches, by class."""
-        size = (MASK_PIXELS_PER_PATCH,) * 2
-        small = ([resample(patch, size) for patch in members[:50]] for members in patches)
+        """From training patches, by class, shrunk as they would be when a map looks for ink.
+
+        ``tile`` is the side of a dense head's tile in patches, if there is such a head.
+        """
+        sides = {max(round(MASK_PIXELS_PER_PATCH / span), 1) for span in (1, tile or 1)}
+        small = (
+            [resample(patch, (side, side)) for patch in members[:50]]
+            for members in patches
+            for side in sides
+        )
         found = {*inks_that_are_stains(small), *(earlier.not_ink if earlier else ())}
         return cls(stain=stain, not_ink=tuple(sorted(found)))

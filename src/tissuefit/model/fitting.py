@@ -12,6 +12,7 @@ from tissuefit.common.types import Floats
 from tissuefit.data.classes import check_distinct
 from tissuefit.data.labelled import LabelledSet, magnifications, undamaged
 from tissuefit.data.patches import cuts
+from tissuefit.features.geometry import TILE
 from tissuefit.features.images import feature_matrix
 from tissuefit.features.methods import AnyExtractor
 from tissuefit.heads.choices import MERGEABLE
@@ -19,6 +20,7 @@ from tissuefit.heads.nonlinear import ArrayHead
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colours import ColourPolicy
 from tissuefit.model.course import Course, Taught, teach
+from tissuefit.model.dense_head import step_for
 from tissuefit.model.fingerprints import Fingerprints
 from tissuefit.model.memory import Memory
 from tissuefit.model.plan import Plan
@@ -116,9 +118,10 @@ def complete(
     labels = course.labels(classes)
     patches = area_head.draw_patches(course.items, labels, extractor.patch_size, plan.seed)
     mixed = area_head.mix(extractor, patches, len(classes), plan.seed)
-    colours = ColourPolicy.of(
-        list(patches.values()), course.stain, merged.colours if merged else None
-    )
+    is_dense = has_dense_head or (merged and merged.dense)
+    tile = TILE * step_for(labelled.geometry) / min(extractor.patch_size) if is_dense else None
+    earlier = merged.colours if merged else None
+    colours = ColourPolicy.of(list(patches.values()), course.stain, earlier, tile)
     del patches
     familiarity = trust.familiarity(course, extractor, features, labels, mixed, merged)
     if merged and merged.memory:
