@@ -18,7 +18,7 @@ install: $(INSTALLED)
 # Two test processes share the cores, so OpenMP's idle threads must sleep and not spin.
 test: export OMP_WAIT_POLICY = passive
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

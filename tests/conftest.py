@@ -9,6 +9,13 @@ from tests.helpers import tissue, write_classes, write_encoder
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+SLOWEST_FILES = ["test_real_data.py", "test_docs.py", "test_dense.py", "test_commands.py"]
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that neither process is left with one at the end."""
+    items.sort(key=lambda item: [*SLOWEST_FILES, item.path.name].index(item.path.name))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory, worker_id):

@@ -45,7 +45,8 @@ def test_a_workers_warnings_and_refusals_reach_the_user(running, model_file, pic
     assert result.returncode == 1
     assert "torn.tif: 1 damaged tile" in result.stderr
     assert "dark.tif: is mostly black" in result.stderr
-    assert [row["status"] for row in read_csv(tmp_path / "out" / "slides.csv")] == ["failed", "ok"]
+    statuses = [row["status"] for row in read_csv(tmp_path / "out" / "slides.csv")]
+    assert statuses == ["failed", "damaged"]
 
 
 def test_results_equal_local_ones_after_a_worker_is_killed(running, model, picture, tmp_path):
