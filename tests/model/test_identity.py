@@ -78,6 +78,12 @@ def test_evaluate_names_every_unknown_class_and_can_join_the_models(model, slide
     assert result.metrics["classes"] == ["A", "pink"]
     assert result.metrics["accuracy"] > 0.98
     assert result.metrics["map"]["mean_iou"] > 0.85
-    np.testing.assert_allclose(result.predictions.probabilities.sum(1), 1, atol=1e-5)
+    blue, pink, purple = model.evaluate(
+        data, merge={"blue": "A", "pink": "B"}
+    ).predictions.probabilities.T
+    joined = np.column_stack([blue + purple, pink])
+    assert np.sort(result.predictions.probabilities, 0) == pytest.approx(
+        np.sort(joined, 0), abs=1e-5
+    )
     result.save(tmp_path / "report")
     assert "purple" not in (tmp_path / "report/report.html").read_text()
