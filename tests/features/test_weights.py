@@ -5,6 +5,7 @@ import torch
 import torchvision
 from msgspec.structs import replace
 
+from tests.helpers import python
 from tissuefit import TissuefitError
 from tissuefit.features import resolve, weights
 from tissuefit.features.catalogue import CATALOGUE
@@ -82,3 +83,12 @@ def test_a_short_name_without_a_revision_is_pinned_on_first_use(monkeypatch):
     unpinned = replace(CATALOGUE["vgg19"].weights, repository="timm/resnet18.a1_in1k")
     monkeypatch.setitem(CATALOGUE, "vgg19", replace(CATALOGUE["resnet18"], weights=unpinned))
     assert resolve.resolve("vgg19", None)[0].weights == CATALOGUE["resnet18"].weights
+
+
+def test_an_endless_hub_timeout_does_not_stop_a_download(tmp_path):
+    script = (
+        "from tissuefit.features.weights import hub_file;"
+        "hub_file('timm/resnet18.a1_in1k', 'config.json')"
+    )
+    result = python("-c", script, HF_HUB_ETAG_TIMEOUT=10**9, HF_HUB_CACHE=tmp_path)
+    assert result.returncode == 0, result.stderr

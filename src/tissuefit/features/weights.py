@@ -9,7 +9,7 @@ from typing import NamedTuple
 import safetensors.torch
 import torch
 import torchvision
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
 from tissuefit.common import cache
@@ -22,6 +22,9 @@ _OFFLINE = (
     "Check the name and the connection. Offline, give --encoder a local folder or weights file, "
     "or use a model that was fitted with --bundle."
 )
+
+# httpcore2 fails if told to wait over 24 days, which is how some mirrors say "wait for ever".
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 State = dict[str, torch.Tensor]
 
