@@ -25,6 +25,8 @@ from tissuefit.common.types import Floats, Pixels
 from tissuefit.runtime.network import CompiledNetwork, Network
 from tissuefit.runtime.program import Encoded, Program, reproduces
 
+#: Part of the cache key. Raise it when a change here makes a graph compile differently.
+_COMPILER_VERSION = 2
 _log = logging.getLogger(__name__)
 
 
@@ -81,7 +83,7 @@ def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
     int8 = program.has_int8 and ceiling is None and x86
     # An int8 graph still has float layers, so it comes in two kinds.
     precisions = [f"int8-{kind}" for kind in floats if int8] + floats
-    identity = program.identity, *_platform(), precisions, program.is_small
+    identity = _COMPILER_VERSION, program.identity, *_platform(), precisions, program.is_small
     files = {precision: cache.entry(f".{precision}.blob", *identity) for precision in precisions}
 
     for precision, file in files.items():
@@ -127,6 +129,8 @@ def _platform() -> tuple[object, object]:
 def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoRunner, str]:
     import torch
 
+    from tissuefit.runtime.int8_kernels import for_this_cpu
+
     hold_libraries()
     probes = program.probes()
     graph = program.build(False)
@@ -137,7 +141,7 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
         hint = {"INFERENCE_PRECISION_HINT": float_type}
         try:
             example = probes if program.is_small else probes[:1]
-            model = _convert(program.build(True) if int8 else graph, [example])
+            model = _convert(for_this_cpu(program.build(True)) if int8 else graph, [example])
             compiled = _core().compile_model(model, "CPU", _throughput() | hint)
             runner = OpenVinoRunner(compiled, precision)
             is_right = reproduces(runner.run(probes), expected)
