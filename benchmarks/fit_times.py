@@ -59,21 +59,12 @@ def main(folder, old_source=None):
     data, (train, test) = glands(), datasets.halves("kather2016")
     train = datasets.write_rows(folder / "train.csv", datasets.draw(train, 30, 0)[0])
     test = datasets.write_rows(folder / "test.csv", datasets.draw(test, 30, 0)[0])
-    warm_cache = (
-        *TISSUEFIT,
-        "fit",
-        train,
-        "--mpp",
-        datasets.KATHER_MPP,
-        "-o",
-        model,
-        "--overwrite",
-    )
-    run(*warm_cache)
+    warm_up = *TISSUEFIT, "fit", train, "--mpp", datasets.KATHER_MPP, "-o", model
+    run(*warm_up)
     fit("240 patches", train, datasets.KATHER_MPP, test)
     if old_source:
         old = os.environ | {"PYTHONPATH": old_source}
-        run(*warm_cache, env=old)
+        run(*warm_up, "--overwrite", env=old)
         fit("240 patches, with 0.3.0", train, datasets.KATHER_MPP, test, env=old)
     fit("The glands' masks", weak_labels.write_masks(data, folder), data.mpp)
     fit("A hundred times their area", write_many_outlines(data, folder / "slides"), data.mpp)
