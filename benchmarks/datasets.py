@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 import tissuefit
-from tissuefit.data import layouts
-from tissuefit.data.patches import Item
-from tissuefit.features.store import stored_features
+from tissuefit.data import public_sets
+from tissuefit.data.patches import ImageRequest
+from tissuefit.features.cache import cached_features
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 KATHER_MPP = 0.495
@@ -26,7 +26,7 @@ def read_rows(name):
 def breakhis_rows():
     """The images at 100X. A group is a case without its letters."""
     return [
-        {"path": str(path), "label": path.parent.name, "group": layouts.group_in_name(path)}
+        {"path": str(path), "label": path.parent.name, "group": public_sets.group_in_name(path)}
         for path in sorted(DATA.glob("breakhis/*/*-100-*"))
     ]
 
@@ -35,13 +35,13 @@ def features_of(rows, **settings):
     """Each row's features by path, through the feature cache."""
     files = [Path(row["path"]) for row in rows]
     extractor = tissuefit.PyramidFeatures(**settings).fit(files[:9]).extractor_
-    return encoded(extractor, [Item(file, 1) for file in files])
+    return encoded(extractor, [ImageRequest(file, 1) for file in files])
 
 
-def encoded(extractor, items):
-    keys = [repr(item).encode() for item in items]
-    found = stored_features(extractor, items, keys).features
-    return {str(item.source): vector for item, vector in zip(items, found, strict=True)}
+def encoded(extractor, requests):
+    keys = [repr(request).encode() for request in requests]
+    found = cached_features(extractor, requests, keys).features
+    return {str(request.source): vector for request, vector in zip(requests, found, strict=True)}
 
 
 def write_rows(path, rows):

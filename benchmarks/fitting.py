@@ -18,7 +18,7 @@ from PIL import Image
 import tissuefit
 from benchmarks.datasets import halves, write_rows
 from benchmarks.measure import TISSUEFIT, header, machine, row, run, timed
-from tissuefit.data.augmenting import varied
+from tissuefit.data.augmentation import augment_patch
 
 PATCHES, EAGER_PATCHES, COMPONENTS = 10_000, 400, 2000
 
@@ -29,7 +29,7 @@ def write_patches(folder, rows):
     for index in range(PATCHES):
         variant, source = divmod(index, len(rows))
         pixels = np.asarray(Image.open(rows[source]["path"]).convert("RGB"))
-        Image.fromarray(varied(pixels, variant % 11)).save(
+        Image.fromarray(augment_patch(pixels, variant % 11)).save(
             path := folder / f"{index}.jpg", quality=95
         )
         written.append({**rows[source], "path": path})

@@ -42,7 +42,10 @@ def cluster(workers, cores):
         client = stack.enter_context(Client(address, set_as_default=False))
         client.wait_for_workers(workers, 60)
         found = client.scheduler_info()["workers"]
-        yield client, {address: processes[int(its["name"][1:])] for address, its in found.items()}
+        yield (
+            client,
+            {address: processes[int(its["name"][1:])] for address, its in found.items()},
+        )
 
 
 def kill_one_in_mid_job(client, processes, folder):

@@ -55,7 +55,10 @@ def report_unfamiliar(model, rows, folder):
         result = model.map(write_slide(folder / "other.tif", picture, KATHER_MPP), keep_ink=True)
         row(kind, f"{100 * result.summary()['unfamiliar_share']:.0f}")
     sections = [model.map(section.image, mpp=1).summary() for section in masked_sets.lung().test]
-    row("Lung sections", f"{100 * np.mean([its['unfamiliar_share'] for its in sections]):.0f}")
+    row(
+        "Lung sections",
+        f"{100 * np.mean([its['unfamiliar_share'] for its in sections]):.0f}",
+    )
 
 
 def main(folder):

@@ -17,7 +17,7 @@ import tissuefit
 from benchmarks.datasets import halves, tiles_by_class
 from benchmarks.measure import header, machine, row
 from benchmarks.mosaic import mosaic, pixel_accuracy, write_slide
-from tissuefit.data.labelled import Selection, read_labelled
+from tissuefit.data.labelled import LabelSelection, read_labelled
 
 MPP, CLASSES = 0.5, 7
 
@@ -48,7 +48,7 @@ def write_drawing(path, outlines):
 
 
 def write_same_patches(slide, picture, folder):
-    for number, (patch, label, *_) in enumerate(read_labelled(slide, Selection()).examples):
+    for number, (patch, label, *_) in enumerate(read_labelled(slide, LabelSelection()).examples):
         (folder / label).mkdir(parents=True, exist_ok=True)
         width, height = patch.size
         if min(width, height) >= 56:

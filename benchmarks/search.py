@@ -17,28 +17,35 @@ import tissuefit
 from benchmarks import splits
 from benchmarks.datasets import encoded, features_of, halves
 from benchmarks.measure import header, machine, row
-from tissuefit.data.patches import Item, typical_size
-from tissuefit.features.ensemble import Ensemble, Part
+from tissuefit.data.patches import ImageRequest, typical_size
+from tissuefit.features.ensemble import EnsembleExtractor, EnsembleMember
 from tissuefit.features.recipe import Pooling
 
 COLON, LUNG = halves("kather2016")[0], halves("lc25000")[0][::2]
 MEANS, MAGNITUDES, MIRRORED = Pooling(), Pooling(True), Pooling(True, True)
-DINO, DINOV2 = Part("dino_small", 112, MIRRORED), Part("dinov2_small", 112, MAGNITUDES)
-RESNET = Part("resnet18", 224, MEANS)
+DINO, DINOV2 = (
+    EnsembleMember("dino_small", 112, MIRRORED),
+    EnsembleMember("dinov2_small", 112, MAGNITUDES),
+)
+RESNET = EnsembleMember("resnet18", 224, MEANS)
 BEST = DINO, DINOV2, RESNET
 FEATURES = {
-    "DINO, 3 blocks": [Part("dino_small", 112, MAGNITUDES, ("blocks.0", "blocks.1", "blocks.2"))],
-    "DINO, 6 blocks": [Part("dino_small", 112, MAGNITUDES, ("blocks.1", "blocks.3", "blocks.5"))],
-    "DINO, means only": [Part("dino_small", 112, MEANS)],
-    "DINO, with magnitudes (fast)": [Part("dino_small", 112, MAGNITUDES)],
+    "DINO, 3 blocks": [
+        EnsembleMember("dino_small", 112, MAGNITUDES, ("blocks.0", "blocks.1", "blocks.2"))
+    ],
+    "DINO, 6 blocks": [
+        EnsembleMember("dino_small", 112, MAGNITUDES, ("blocks.1", "blocks.3", "blocks.5"))
+    ],
+    "DINO, means only": [EnsembleMember("dino_small", 112, MEANS)],
+    "DINO, with magnitudes (fast)": [EnsembleMember("dino_small", 112, MAGNITUDES)],
     "DINO, also mirrored": [DINO],
-    "DINO at 224 px": [Part("dino_small", 224, MAGNITUDES)],
+    "DINO at 224 px": [EnsembleMember("dino_small", 224, MAGNITUDES)],
     "DINOv2": [DINOV2],
     "ResNet18": [RESNET],
     "DINO + DINOv2": [DINO, DINOV2],
     "DINO + ResNet18": [DINO, RESNET],
     "DINO + DINOv2 + ResNet18 (auto)": BEST,
-    "auto + DINO at 224 px": [*BEST, Part("dino_small", 224, MAGNITUDES)],
+    "auto + DINO at 224 px": [*BEST, EnsembleMember("dino_small", 224, MAGNITUDES)],
     "auto + colour and texture": [*BEST, "handcrafted"],
 }
 TRIALS = {
@@ -56,8 +63,10 @@ def features(part):
             found |= features_of(rows, method=part)
         else:
             files = [Path(row["path"]) for row in rows]
-            extractor = Ensemble.create([part], typical_size(files[:9]), int8=True, device="auto")
-            found |= encoded(extractor, [Item(file, 1) for file in files])
+            extractor = EnsembleExtractor.create(
+                [part], typical_size(files[:9]), int8=True, device="auto"
+            )
+            found |= encoded(extractor, [ImageRequest(file, 1) for file in files])
     return found
 
 

@@ -16,8 +16,8 @@ from benchmarks import browser, round_trip
 from benchmarks.datasets import halves, tiles_by_class
 from benchmarks.measure import header, machine, row, timed
 from benchmarks.mosaic import mosaic, write_slide
-from tissuefit.labelling.drawings import Stroke
-from tissuefit.labelling.opening import Settings, open_workspace
+from tissuefit.studio.drawings import Stroke
+from tissuefit.studio.opening import StudioConfig, open_workspace
 
 CLASSES, STROKES, RUNS, GOALS = 7, 30, 4, (85, 95)
 #: In pixels: a stroke is about a patch long, and as wide as a third of one.
@@ -79,21 +79,23 @@ def speed(folder):
             page.close()
 
 
-def wait_until_read(workspace, sheet):
-    while (seen := workspace.look_at(sheet, (0, 0, *sheet.size)))["ready"] != seen["patches"]:
+def wait_until_read(workspace, slide_state):
+    while (seen := workspace.look_at(slide_state, (0, 0, *slide_state.size)))["ready"] != seen[
+        "patches"
+    ]:
         assert not seen["error"], seen["error"]
         time.sleep(0.02)
 
 
-def shown(workspace, sheet):
+def shown(workspace, slide_state):
     """The class number at each pixel of the slide, as the overlay has it, or else -1."""
-    workspace.summary(sheet)
-    box, pixels = workspace.overlay(sheet, (0, 0, *sheet.size), "classes")
+    workspace.summary(slide_state)
+    box, pixels = workspace.overlay(slide_state, (0, 0, *slide_state.size), "classes")
     numbers = np.full(pixels.shape[:2], -1, np.int16)
     for number, known in enumerate(workspace.drawings.classes):
         numbers[(pixels[..., :3] == known.colour).all(-1) & (pixels[..., 3] > 127)] = number
     full = cv2.resize(numbers, np.round(box[2:]).astype(int), interpolation=cv2.INTER_NEAREST)
-    return full[: sheet.size[1], : sheet.size[0]]
+    return full[: slide_state.size[1], : slide_state.size[0]]
 
 
 def stroke_in(box, truth, depth, number=None):
@@ -111,18 +113,22 @@ def accuracies(slide, truth, names, folder, seed, *, suggested):
     rng, found = np.random.default_rng(seed), []
     inside = cv2.morphologyEx(truth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
     depth = cv2.distanceTransform(inside.view(np.uint8), cv2.DIST_L2, 3)
-    with open_workspace([slide], folder, Settings()) as workspace:
-        wait_until_read(workspace, sheet := workspace.sheets[0])
+    with open_workspace([slide], folder, StudioConfig()) as workspace:
+        wait_until_read(workspace, slide_state := workspace.slide_states[0])
         for name in names:
             workspace.drawings.set_class(None, name)
         for count in range(STROKES):
             corner = rng.integers(len(truth) - 448, size=2)
             while count < CLASSES and truth[corner[1] + 224, corner[0] + 224] != count:
                 corner = rng.integers(len(truth) - 448, size=2)
-            boxes = workspace.suggestions(sheet) if suggested and count >= CLASSES else []
+            boxes = workspace.suggestions(slide_state) if suggested and count >= CLASSES else []
             box = boxes[0] if boxes else (*corner, *(corner + 448))
-            workspace.draw(sheet, stroke_in(box, truth, depth, count if count < CLASSES else None))
-            is_right = count >= CLASSES - 1 and shown(workspace, sheet)[::8, ::8] == truth[::8, ::8]
+            workspace.draw(
+                slide_state, stroke_in(box, truth, depth, count if count < CLASSES else None)
+            )
+            is_right = (
+                count >= CLASSES - 1 and shown(workspace, slide_state)[::8, ::8] == truth[::8, ::8]
+            )
             found.append(100 * np.mean(is_right))
     return found
 

@@ -21,9 +21,9 @@ import tissuefit
 from benchmarks import splits
 from benchmarks.datasets import DATA, breakhis_rows, draw, halves, read_rows, write_rows
 from benchmarks.measure import header, machine, row
-from tissuefit.evaluation.metrics import score
-from tissuefit.features.compiled import Compiled
-from tissuefit.model.plan import Plan
+from tissuefit.evaluation.metrics import classification_metrics
+from tissuefit.features.network_extractor import NetworkExtractor
+from tissuefit.model.config import FitConfig
 
 SIDE, TUMOUR, OTHER_LAB = 150, "01_TUMOR", "Colon of another lab"
 #: The held-out slide against which a class that was left out is scored. It has all seven.
@@ -56,7 +56,7 @@ def fit(rows, *, groups):
                 for n, r in enumerate(rows)
             ]
         # These figures are of the patch classifier, which is the same without the dense head.
-        with mock.patch.object(Plan, "dense_encoder", return_value=None):
+        with mock.patch.object(FitConfig, "dense_encoder", return_value=None):
             return tissuefit.fit(write_rows(Path(scratch, "train.csv"), rows))
 
 
@@ -108,7 +108,9 @@ def calibration(colon, tested):
                     sure = said.probabilities[:, model.classes.index(TUMOUR)] > 0.9
                     area = auroc(own.unfamiliarity, said.unfamiliarity)
                     found[kind].append([area, said.unfamiliar / len(images), sure.mean()])
-            scores = score(np.array(truth), np.array(probabilities), list("01234567"))
+            scores = classification_metrics(
+                np.array(truth), np.array(probabilities), list("01234567")
+            )
             cells = [f"{100 * np.mean(x):.1f}" for x in (expected, scores["accuracy"], marked)]
             row(name, per_class, "given" if groups else "none", *cells, f"{scores['ece']:.3f}")
     return found
@@ -152,6 +154,6 @@ def flipped(tested):
 if __name__ == "__main__":
     print(machine())
     everything, reported = read_rows("kather2016"), halves("kather2016")[1]
-    with mock.patch.object(Compiled, "features", remembering(Compiled.features)):
+    with mock.patch.object(NetworkExtractor, "features", remembering(NetworkExtractor.features)):
         unfamiliar(calibration(everything, reported), everything, reported)
         flipped(reported)

@@ -8,13 +8,19 @@ from tissuefit.common.errors import SlidesFailedError, TissuefitError
 from tissuefit.common.version import VERSION
 
 if TYPE_CHECKING:
-    from tissuefit.api import Model, embed, fit, info, load
+    from tissuefit.api import Model, compare, download, embed, fit, info, load, reproduce
+    from tissuefit.cohort.result import CohortMaps
     from tissuefit.common.cache import cache_info, clear_cache
     from tissuefit.common.cores import limit_cores
     from tissuefit.demo import run_demo
-    from tissuefit.features.transformer import PyramidFeatures
-    from tissuefit.heads.estimators import PDBLClassifier, TunedRidgeClassifier
-    from tissuefit.studies import compare, download, reproduce
+    from tissuefit.estimators import PDBLClassifier, PyramidFeatures, TunedRidgeClassifier
+    from tissuefit.evaluation.comparison import Comparison
+    from tissuefit.evaluation.evaluate import Evaluation
+    from tissuefit.mapping.result import TissueMap
+    from tissuefit.model.estimates import AccuracyEstimate, MapAccuracyEstimate
+    from tissuefit.model.predictions import Predictions
+    from tissuefit.model.suspects import SuspectLabel
+    from tissuefit.papers.reproduction import Reproduction
     from tissuefit.studio.server import run_studio
     from tissuefit.training.settings import Training
 
@@ -25,10 +31,19 @@ os.environ.update(
 
 __version__ = VERSION
 __all__ = [
+    "AccuracyEstimate",
+    "CohortMaps",
+    "Comparison",
+    "Evaluation",
+    "MapAccuracyEstimate",
     "Model",
     "PDBLClassifier",
+    "Predictions",
     "PyramidFeatures",
+    "Reproduction",
     "SlidesFailedError",
+    "SuspectLabel",
+    "TissueMap",
     "TissuefitError",
     "Training",
     "TunedRidgeClassifier",
@@ -46,17 +61,34 @@ __all__ = [
     "run_studio",
 ]
 
-# Imported on first use, so that a command pays only for what it needs.
+# The module of each name. It is imported on first use, so that a command loads only what it needs.
 _MODULES = {
-    **dict.fromkeys(("Model", "embed", "fit", "info", "load"), "api"),
-    **dict.fromkeys(("PDBLClassifier", "TunedRidgeClassifier"), "heads.estimators"),
-    "PyramidFeatures": "features.transformer",
-    **dict.fromkeys(("compare", "download", "reproduce"), "studies"),
-    "Training": "training.settings",
-    "run_demo": "demo",
-    "run_studio": "studio.server",
-    **dict.fromkeys(("cache_info", "clear_cache"), "common.cache"),
+    "Model": "api",
+    "compare": "api",
+    "download": "api",
+    "embed": "api",
+    "fit": "api",
+    "info": "api",
+    "load": "api",
+    "reproduce": "api",
+    "CohortMaps": "cohort.result",
+    "cache_info": "common.cache",
+    "clear_cache": "common.cache",
     "limit_cores": "common.cores",
+    "run_demo": "demo",
+    "PDBLClassifier": "estimators",
+    "PyramidFeatures": "estimators",
+    "TunedRidgeClassifier": "estimators",
+    "Comparison": "evaluation.comparison",
+    "Evaluation": "evaluation.evaluate",
+    "TissueMap": "mapping.result",
+    "AccuracyEstimate": "model.estimates",
+    "MapAccuracyEstimate": "model.estimates",
+    "Predictions": "model.predictions",
+    "SuspectLabel": "model.suspects",
+    "Reproduction": "papers.reproduction",
+    "run_studio": "studio.server",
+    "Training": "training.settings",
 }
 
 

@@ -2,16 +2,15 @@
 
 from itertools import product
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import skimage.data
 from PIL import Image
 
 from tissuefit.api import fit
-from tissuefit.common.outputs import check_writable, staged_file, write_csv
+from tissuefit.cohort.result import CohortMaps
+from tissuefit.common.outputs import check_writable, staged_file
 from tissuefit.common.types import PathLike
-from tissuefit.mapping.tissue_map import check_map_folder
+from tissuefit.mapping.writers import check_map_folder
 
 _PATCH = 32
 _STRIDE = 16
@@ -33,33 +32,41 @@ _REGIONS = {
 }
 
 
-def run_demo(folder: PathLike, *, overwrite: bool = False) -> dict[str, dict[str, Any]]:
-    """Write colon.png, patches/, demo.tfit and maps/ into a folder. Returns the map's summary."""
+def run_demo(folder: PathLike, *, overwrite: bool = False) -> CohortMaps:
+    """Fit a model to a few patches of a small colon section, and map the section.
+
+    Args:
+        folder: Where to write colon.png, patches/, demo.tfit and maps/.
+        overwrite: Whether to replace the files of an earlier demo.
+
+    Returns:
+        A dict with the map's summary, as ``Model.map_all`` gives.
+
+    Raises:
+        TissuefitError: If a file exists or cannot be written, or the encoders cannot be fetched.
+
+    Example:
+        >>> list(tissuefit.run_demo("demo")["colon"]["classes"])
+        ['epithelium', 'lumen', 'stroma']
+    """
     folder = Path(folder)
     image = Image.fromarray(skimage.data.immunohistochemistry())
     patches = {
-        Path(name, f"x{x}_y{y}.png"): image.crop((x, y, x + _PATCH, y + _PATCH))
+        folder / "patches" / name / f"x{x}_y{y}.png": image.crop((x, y, x + _PATCH, y + _PATCH))
         for name, boxes in _REGIONS.items()
         for left, top, right, bottom in boxes
         for x, y in product(
             range(left, right - _PATCH + 1, _STRIDE), range(top, bottom - _PATCH + 1, _STRIDE)
         )
     }
-    pictures = {folder / "colon.png": image} | {
-        folder / "patches" / name: patch for name, patch in patches.items()
-    }
+    pictures = {folder / "colon.png": image} | patches
     for path in (folder / "demo.tfit", *pictures):
         check_writable(path, overwrite=overwrite)
     check_map_folder(folder / "maps" / "colon", overwrite=overwrite)
 
-    # Fitting may fail to download weights, so nothing is kept until it has succeeded.
-    with TemporaryDirectory() as scratch:
-        for name, patch in patches.items():
-            (scratch / name).parent.mkdir(exist_ok=True)
-            patch.save(scratch / name)
-        rows = ([name, name.parent.name, "colon"] for name in patches)
-        write_csv(table := Path(scratch, "patches.csv"), ["path", "label", "group"], rows)
-        model = fit(table)
+    # Fitting may fail to download weights, so nothing is written until it has succeeded.
+    labels = [path.parent.name for path in patches]
+    model = fit(list(patches.values()), labels, groups=["colon"] * len(labels))
     model.save(folder / "demo.tfit", overwrite=overwrite)
     for path, picture in pictures.items():
         with staged_file(path, overwrite=overwrite) as file:

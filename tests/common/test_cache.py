@@ -8,7 +8,7 @@ def test_past_the_limit_the_oldest_entries_go_and_nothing_else(tmp_path, monkeyp
     monkeypatch.setenv("TISSUEFIT_CACHE_GB", "250e-9")
     (mine := tmp_path / "mine.safetensors").write_bytes(bytes(1000))
     os.utime(mine, (0, 0))
-    entries = [cache.entry(".trial.safetensors", number) for number in range(4)]
+    entries = [cache.entry_path(".trial.safetensors", number) for number in range(4)]
     for age, entry in enumerate(entries, 1):
         cache.store(entry, bytes(100))
         os.utime(entry, (age, age))

@@ -4,21 +4,21 @@ import pytest
 
 from tests.helpers import python
 from tissuefit import TissuefitError
-from tissuefit.common.cores import cores
+from tissuefit.common.cores import usable_cores
 
 
 @pytest.mark.parametrize("name", ["TISSUEFIT_CORES", "SLURM_CPUS_PER_TASK", "NSLOTS"])
 def test_a_cap_or_grant_lowers_the_count_and_never_raises_it(name, monkeypatch):
     monkeypatch.setenv(name, "1")
-    assert cores() == 1
+    assert usable_cores() == 1
     monkeypatch.setenv(name, "9999")
-    assert cores() <= os.cpu_count()
+    assert usable_cores() <= os.cpu_count()
 
 
 def test_a_wrong_cap_is_named(monkeypatch):
     monkeypatch.setenv("TISSUEFIT_CORES", "all")
     with pytest.raises(TissuefitError, match="TISSUEFIT_CORES=all"):
-        cores()
+        usable_cores()
 
 
 def test_the_cap_reaches_every_library(model_file):

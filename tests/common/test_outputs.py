@@ -4,11 +4,11 @@ import pytest
 
 from tests.helpers import python
 from tissuefit import TissuefitError
-from tissuefit.common.outputs import check_writable, staged, staged_file, write_csv
+from tissuefit.common.outputs import check_writable, staged_file, staged_folder, write_csv
 
 
 def write_then_fail(folder):
-    with staged(folder) as scratch:
+    with staged_folder(folder) as scratch:
         (scratch / "result").write_text("half")
         raise OSError(28, "No space left on device")
 
@@ -66,7 +66,7 @@ def test_the_scratch_folder_of_a_killed_run_goes_with_the_next_write(tmp_path):
     python("-c", script, tmp_path)
     [abandoned] = tmp_path.iterdir()
     (tmp_path / ".tissuefit-notes").mkdir()
-    with staged(tmp_path) as first, staged(tmp_path):
+    with staged_folder(tmp_path) as first, staged_folder(tmp_path):
         assert first.exists()
         assert not abandoned.exists()
     assert [path.name for path in tmp_path.iterdir()] == [".tissuefit-notes"]

@@ -14,10 +14,10 @@ from benchmarks.mosaic import write_slide
 from tests.helpers import DRAWN, damage_tile, feature, write_geojson, write_with_bounds
 from tests.slides.test_annotations import asap
 from tissuefit import TissuefitError
-from tissuefit.data.labelled import Selection, read_labelled
-from tissuefit.data.oversampling import oversample
-from tissuefit.data.patches import cuts
-from tissuefit.data.sampling import sample
+from tissuefit.data.balancing import oversample
+from tissuefit.data.labelled import LabelSelection, read_labelled
+from tissuefit.data.patch_sampling import sample_boxes
+from tissuefit.data.patches import read_patches
 
 
 def outline(spot):
@@ -25,7 +25,7 @@ def outline(spot):
 
 
 def read(data, **selection):
-    return read_labelled(data, Selection(**selection), patch_side=56)
+    return read_labelled(data, LabelSelection(**selection), patch_side=56)
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def folder(tmp_path, picture):
 def test_patches_lie_inside_their_class_and_are_not_copies(seed, limit):
     points = np.random.default_rng(seed).uniform(0, 600, (7, 2))
     area = shapely.make_valid(shapely.Polygon(points), method="structure")
-    boxes = [outline(spot) for spot in sample([area], (56, 40), limit)]
+    boxes = [outline(spot) for spot in sample_boxes([area], (56, 40), limit)]
     assert len(boxes) <= limit
     assert all(map(area.covers, boxes))
     assert all(
@@ -55,7 +55,7 @@ def test_a_huge_region_swamps_neither_small_regions_nor_other_slides():
         box(-500, 400 * n, -500 + side, 400 * n + side) for n, side in enumerate((300, 150, 60))
     ]
     areas = [shapely.MultiPolygon([box(0, 0, 80_000, 80_000), *small]), box(0, 0, 2240, 2240)]
-    spots = sample(areas, (224, 224), 500)
+    spots = sample_boxes(areas, (224, 224), 500)
     assert Counter(spot.slide for spot in spots) == {0: 400, 1: 100}
     assert all(any(region.covers(outline(spot)) for spot in spots) for region in small)
 
@@ -73,7 +73,9 @@ def test_a_small_region_is_shown_in_the_tissue_around_it(folder, picture, side):
     small = box(770 - side / 2, 400 - side / 2, 770 + side / 2, 400 + side / 2)
     write_geojson(folder / "a.geojson", DRAWN[0], ("pink", small))
     labelled = read(folder / "a.tif")
-    for example, cut in zip(labelled.examples, cuts(labelled.items(), (56, 56)), strict=True):
+    for example, cut in zip(
+        labelled.examples, read_patches(labelled.requests(), (56, 56)), strict=True
+    ):
         if example.label == "pink":
             left, top = example.source.corner_of_patch((56, 56), picture.shape[1::-1])
             assert small.covers(shapely.Point(left + 28, top + 28))
@@ -83,7 +85,7 @@ def test_a_small_region_is_shown_in_the_tissue_around_it(folder, picture, side):
 
 def test_a_thin_winding_stroke_gives_many_small_patches():
     stroke = shapely.LineString([(0, 0), (1500, 1000), (3000, 0)]).buffer(50)
-    assert len(sample([stroke], (224, 224), 500)) > 15
+    assert len(sample_boxes([stroke], (224, 224), 500)) > 15
 
 
 def test_patches_are_at_the_target_scale_whatever_the_scanner(tmp_path, picture):
@@ -92,7 +94,9 @@ def test_patches_are_at_the_target_scale_whatever_the_scanner(tmp_path, picture)
     write_geojson(tmp_path / "a.geojson", *doubled)
     labelled = read(tmp_path)
     assert labelled.geometry == ((56, 56), 0.5)
-    for example, cut in zip(labelled.examples, cuts(labelled.items(), (56, 56)), strict=True):
+    for example, cut in zip(
+        labelled.examples, read_patches(labelled.requests(), (56, 56)), strict=True
+    ):
         _, left, top, _ = example.source
         assert dict(DRAWN)[example.label].covers(outline(example.source))
         assert np.array_equal(cut.patches[0], picture[top : top + 56, left : left + 56])
@@ -129,7 +133,7 @@ def test_a_table_gives_the_patients(folder, tmp_path, text):
     (table := tmp_path / "slides.csv").write_text(text)
     for data in ([table], [folder, table]):
         examples = read(data).examples
-        assert {(e.source.scan.path.name, e.group) for e in examples} == {
+        assert {(e.source.scan.source.name, e.group) for e in examples} == {
             ("a.tif", "P1"),
             ("b.tif", "P1"),
         }
@@ -173,7 +177,7 @@ def test_earlier_maps_in_the_folder_do_not_train(folder, model):
 
 
 def test_patches_and_slides_fit_together(folder, train):
-    labelled = read_labelled([train, folder], Selection(max_per_class=10))
+    labelled = read_labelled([train, folder], LabelSelection(max_per_class=10))
     assert labelled.geometry == ((56, 56), 0.5)
     assert Counter(e.label for e in labelled.examples) == {"blue": 22, "pink": 22, "purple": 12}
 
@@ -183,7 +187,7 @@ def test_patches_and_slides_fit_together(folder, train):
     [
         ([(None, area) for _, area in DRAWN], "nothing labelled"),
         ([("blue", box(5000, 5000, 6000, 6000))], "outside the 1300 x 1100"),
-        ([*DRAWN, ("Blue", box(0, 0, 100, 100))], "letter case.*--merge"),
+        ([*DRAWN, ("Blue", box(0, 0, 100, 100))], "letter case.*merge="),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Left out")

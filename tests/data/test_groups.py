@@ -10,7 +10,7 @@ import tissuefit
 from tests.helpers import DRAWN, read_csv, write_geojson
 from tissuefit import TissuefitError
 from tissuefit.data.groups import group_key
-from tissuefit.data.labelled import Selection, read_labelled
+from tissuefit.data.labelled import LabelSelection, read_labelled
 
 
 @given(st.integers(0, 10**6), st.integers(0, 10**6), st.sampled_from(["", "P", "S21-"]))
@@ -48,7 +48,7 @@ def test_leading_zeros_do_not_split_a_patient(train, tiny_resnet, tmp_path):
 def test_excels_encodings_give_the_same_classes(train, tmp_path, name, separator, encoding):
     label_of = {"blue": "Stroma lâche", "pink": "Nécrose", "purple": "Œdème"}.get
     table = write_table(tmp_path / name, train, lambda file: "1", label_of, separator, encoding)
-    labels = {example.label for example in read_labelled(table, Selection()).examples}
+    labels = {example.label for example in read_labelled(table, LabelSelection()).examples}
     assert labels == {"Stroma lâche", "Nécrose", "Œdème"}
 
 
@@ -62,10 +62,12 @@ def test_copies_of_a_scan_are_one_group_and_cannot_be_two_patients(slide, tmp_pa
     for name in "ab":
         shutil.copy(slide, tmp_path / f"{name}.tif")
         write_geojson(tmp_path / f"{name}.geojson", *DRAWN)
-    assert {example.group for example in read_labelled(tmp_path, Selection()).examples} == {"a"}
+    assert {example.group for example in read_labelled(tmp_path, LabelSelection()).examples} == {
+        "a"
+    }
     (tmp_path / "t.csv").write_text("slide,patient\na.tif,P1\nb.tif,P2")
     with pytest.raises(TissuefitError, match=r"b\.tif: is the same scan as.*'P2' and 'P1'"):
-        read_labelled(tmp_path / "t.csv", Selection())
+        read_labelled(tmp_path / "t.csv", LabelSelection())
 
 
 def test_an_older_studios_table_gives_no_patients_by_file_name(slide, tmp_path):
@@ -74,5 +76,5 @@ def test_an_older_studios_table_gives_no_patients_by_file_name(slide, tmp_path):
         write_geojson(tmp_path / f"{name}.geojson", *DRAWN)
     (tmp_path / "studio.json").touch()
     (tmp_path / "labelled.csv").write_text("path,patient\ns1.tif,s1\ns01.tif,s01")
-    slides = read_labelled(tmp_path / "labelled.csv", Selection()).slides
+    slides = read_labelled(tmp_path / "labelled.csv", LabelSelection()).slides
     assert [its.has_patient for its in slides] == [False, False]

@@ -3,13 +3,13 @@ import pytest
 
 from tests.helpers import save, tissue, write_classes
 from tissuefit import TissuefitError
-from tissuefit.data.labelled import Selection, read_labelled
+from tissuefit.data.labelled import LabelSelection, read_labelled
 
 CLEAN = "path,label,group\nblue/0.png,blue,p1\npink/0.png,pink,p2\n"
 
 
 def read_examples(sources, **selection):
-    return read_labelled(sources, Selection(**selection)).examples
+    return read_labelled(sources, LabelSelection(**selection)).examples
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_classes_can_be_merged_and_ignored(train):
 )
 def test_near_duplicate_names_are_flagged(folder, recwarn, names, alike):
     read(folder, CLEAN.replace(",blue,", f",{names[0]},").replace(",pink,", f",{names[1]},"))
-    assert ["--merge" in str(warning.message) for warning in recwarn] == [True] * alike
+    assert ["merge=" in str(warning.message) for warning in recwarn] == [True] * alike
 
 
 def test_sidecar_files_do_not_make_class_folders_into_slides(folder):

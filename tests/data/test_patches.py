@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 
 from tests.helpers import save, tissue
 from tissuefit import TissuefitError
-from tissuefit.data.mixtures import mixtures
-from tissuefit.data.patches import Item, cuts, list_images
+from tissuefit.data.patches import ImageRequest, list_images, read_patches
+from tissuefit.model.synthetic import mix_patches
 
 
 def cut(source, size, step):
-    [result] = cuts([Item(source, step)], size)
+    [result] = read_patches([ImageRequest(source, step)], size)
     return result
 
 
@@ -54,5 +54,6 @@ def test_unusable_images_are_refused(image, cause):
 
 def test_a_mixtures_fractions_are_its_pixels():
     by_class = [[np.full((30, 50, 3), label, np.uint8)] for label in range(4)]
-    for patch, fractions in mixtures(by_class, 50, np.random.default_rng(0)):
+    for seed in range(50):
+        patch, fractions = mix_patches(by_class, np.random.default_rng(seed))
         np.testing.assert_allclose(np.bincount(patch.ravel(), minlength=4) / patch.size, fractions)

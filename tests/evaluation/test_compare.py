@@ -9,12 +9,13 @@ from PIL import Image
 from scipy.stats import bootstrap
 
 import tissuefit
+from tests.cohort.test_cohort import Page
 from tests.helpers import COLOURS, read_csv, save, tissue, write_classes
-from tests.mapping.test_cohort import Page
 from tissuefit import TissuefitError
-from tissuefit.data.splitting import deal
-from tissuefit.evaluation import bench, statistics
-from tissuefit.features import store
+from tissuefit.data.splits import stratified_group_folds
+from tissuefit.evaluation import cross_validation
+from tissuefit.features import cache
+from tissuefit.model import intervals
 
 QUICK = {"methods": "handcrafted", "classifiers": ["knn:k=1", "nb"], "folds": 3}
 
@@ -79,16 +80,18 @@ def test_a_random_split_flatters_and_everything_is_on_record(rows, tmp_path):
 def test_a_repeat_computes_nothing_unless_an_image_changed(rows, tmp_path, monkeypatch):
     first = tissuefit.compare(write_table(tmp_path, rows), **QUICK).results
     moved = shutil.copytree(tmp_path, tmp_path / "moved")
-    encoded, encode = [], store.encode
+    encoded, encode = [], cache.encode_images
     monkeypatch.setattr(
-        store, "encode", lambda how, items: encoded.extend(items) or encode(how, items)
+        cache,
+        "encode_images",
+        lambda how, requests: encoded.extend(requests) or encode(how, requests),
     )
     with monkeypatch.context() as patch:
-        patch.setattr(bench, "head_for", None)
+        patch.setattr(cross_validation, "solver_for", None)
         assert tissuefit.compare(moved / "labels.csv", **QUICK).results == first
     save(moved / "0-0.png", tissue("pink", 32, 32))
     tissuefit.compare(moved / "labels.csv", **QUICK)
-    assert {item.source.name for item in encoded} == {"0-0.png"}
+    assert {request.source.name for request in encoded} == {"0-0.png"}
 
 
 def test_a_class_with_one_group_trains_but_is_not_scored(rows, tmp_path):
@@ -175,8 +178,10 @@ def test_magnifications_are_compared_apart_unless_pooled(tmp_path):
 
 
 def test_a_network_and_a_head_on_it_share_one_training(train, tiny_resnet, monkeypatch):
-    runs, teach = [], bench.teach
-    monkeypatch.setattr(bench, "teach", lambda *arguments: runs.append(1) or teach(*arguments))
+    runs, fine_tune = [], cross_validation.fine_tune
+    monkeypatch.setattr(
+        cross_validation, "fine_tune", lambda *arguments: runs.append(1) or fine_tune(*arguments)
+    )
     comparison = tissuefit.compare(
         train,
         methods="finetune",
@@ -193,7 +198,7 @@ def test_a_network_and_a_head_on_it_share_one_training(train, tiny_resnet, monke
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"hold_out": "site"}, "no column 'site'.*scanner"), ({"folds": 1}, "--folds 1")],
+    [({"hold_out": "site"}, "no column 'site'.*scanner"), ({"folds": 1}, "folds=1")],
 )
 def test_an_impossible_design_is_refused(rows, tmp_path, options, cause):
     with pytest.raises(TissuefitError, match=cause):
@@ -207,7 +212,7 @@ def test_an_impossible_design_is_refused(rows, tmp_path, options, cause):
 def test_folds_keep_groups_whole_and_spread_each_class(groups, count):
     owners = np.repeat(np.arange(len(groups)), [size for _, size in groups])
     labels = np.array([label for label, _ in groups])[owners]
-    folds = deal(labels, owners, count, 0)
+    folds = stratified_group_folds(labels, owners, count, 0)
     assert len(set(zip(owners, folds, strict=True))) == len(groups)
     assert len(set(folds)) == min(count, len(groups))
     for label in set(labels):
@@ -217,9 +222,9 @@ def test_folds_keep_groups_whole_and_spread_each_class(groups, count):
 def test_intervals_resample_groups_as_scipy_does():
     rng = np.random.default_rng(0)
     correct = rng.random((40, 25)) < rng.beta(2, 1, (40, 1))
-    [resampled] = statistics.resampled_accuracies(correct.reshape(1, -1), np.arange(1000) // 25)
+    [resampled] = intervals.resampled_accuracies(correct.reshape(1, -1), np.arange(1000) // 25)
     expected = bootstrap(
         [correct.mean(1)], np.mean, method="percentile", rng=rng
     ).confidence_interval
-    assert statistics.estimate(resampled) == pytest.approx((correct.mean(), *expected), abs=0.01)
-    assert statistics.patient_accuracy(np.array([1, 1, 1, 0]), np.array([7, 7, 7, 9])) == 0.5
+    assert intervals.estimate(resampled) == pytest.approx((correct.mean(), *expected), abs=0.01)
+    assert intervals.patient_accuracy(np.array([1, 1, 1, 0]), np.array([7, 7, 7, 9])) == 0.5

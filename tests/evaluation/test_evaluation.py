@@ -7,14 +7,14 @@ import pytest
 from PIL import Image
 
 import tissuefit
-from tissuefit.evaluation.metrics import score
+from tissuefit.evaluation.metrics import classification_metrics
 
 
 def test_metrics_of_a_case_worked_by_hand():
     probabilities = np.array(
         [[0.9, 0.1, 0], [0.7, 0.3, 0], [0.3, 0.7, 0], [0.45, 0.55, 0], [0.1, 0.9, 0]]
     )
-    found = score(np.array([0, 0, 0, 1, 1]), probabilities, ["a", "b", "absent"])
+    found = classification_metrics(np.array([0, 0, 0, 1, 1]), probabilities, ["a", "b", "absent"])
     assert found["confusion_matrix"] == [[2, 1, 0], [0, 2, 0], [0, 0, 0]]
     assert (found["accuracy"], found["macro_f1"]) == pytest.approx((0.8, 0.8))
     assert found["balanced_accuracy"] == pytest.approx(5 / 6)

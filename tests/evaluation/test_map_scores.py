@@ -13,6 +13,7 @@ from sklearn import metrics
 import tissuefit
 from tests.helpers import DRAWN, save, write_geojson
 from tissuefit.model import map_accuracy
+from tissuefit.model.intervals import jackknife
 
 CLASSES = "blue", "pink"
 
@@ -82,6 +83,6 @@ def test_compare_ranks_annotated_slides_by_their_maps(masked, tiny_resnet, tmp_p
 def test_the_interval_of_equal_images_is_students(seed):
     right = np.random.default_rng(seed).integers(400, 600, 8)
     confusions = np.array([[[n, 1000 - n], [0, 0]] for n in right], float)
-    found = map_accuracy.estimate(map_accuracy.pixel_accuracy, confusions, np.arange(8))
+    found = jackknife(map_accuracy.pixel_accuracy, confusions, np.arange(8))
     expected = stats.ttest_1samp(right / 1000, 0).confidence_interval()
     assert found.interval == pytest.approx(tuple(expected), abs=1e-4)

@@ -4,24 +4,24 @@ import torch
 
 import tissuefit
 from tissuefit.features import methods
-from tissuefit.features.ensemble import Ensemble, Part
-from tissuefit.features.phantoms import phantoms
+from tissuefit.features.ensemble import EnsembleExtractor, EnsembleMember
 from tissuefit.features.recipe import Pooling
+from tissuefit.features.synthetic import synthetic_patches
 
 
 @pytest.fixture
 def parts(tiny_vit, tiny_resnet):
     """On grids of 7, 8 and 7."""
     return (
-        Part(str(tiny_vit), 56, Pooling(magnitudes=True, mirrored=True)),
-        Part(str(tiny_vit), 64, Pooling(magnitudes=True), ("blocks.1",)),
-        Part(str(tiny_resnet), 56, Pooling()),
+        EnsembleMember(str(tiny_vit), 56, Pooling(magnitudes=True, mirrored=True)),
+        EnsembleMember(str(tiny_vit), 64, Pooling(magnitudes=True), ("blocks.1",)),
+        EnsembleMember(str(tiny_resnet), 56, Pooling()),
     )
 
 
 def test_its_features_are_its_members_side_by_side(parts):
-    ensemble = Ensemble.create(parts, (70, 46), int8=False, device="torch-cpu")
-    patches = torch.from_numpy(phantoms(3, (70, 46)))
+    ensemble = EnsembleExtractor.create(parts, (70, 46), int8=False, device="torch-cpu")
+    patches = torch.from_numpy(synthetic_patches(3, (70, 46)))
     first, second, third = (member.build() for member in ensemble.members)
     both = torch.cat([first(patches), first(patches.flip(1))], 1)
     cells = both, both.abs(), second(patches), second(patches).abs(), third(patches)
@@ -30,13 +30,15 @@ def test_its_features_are_its_members_side_by_side(parts):
 
 
 def test_a_mirrored_members_cells_stay_where_their_tissue_is(parts):
-    graph = Ensemble.create(parts[:1], (56, 56), int8=False, device="torch-cpu").build()
-    patches = torch.from_numpy(phantoms(2, (56, 56)))
+    graph = EnsembleExtractor.create(parts[:1], (56, 56), int8=False, device="torch-cpu").build()
+    patches = torch.from_numpy(synthetic_patches(2, (56, 56)))
     torch.testing.assert_close(graph(patches.flip(1)).flip(1), graph(patches))
 
 
 def test_a_model_on_it_is_stored_and_updated(parts, train, unseen, tmp_path, monkeypatch):
-    monkeypatch.setitem(methods.METHODS, "fast", methods.Method("", (56,), "ridge", None, parts))
+    monkeypatch.setitem(
+        methods.METHODS, "fast", methods.MethodDefaults("", (56,), "ridge", None, parts)
+    )
     fitted = tissuefit.fit(train, fast=True, device="cpu")
     fitted.save(tmp_path / "m.tfit")
     model = tissuefit.load(tmp_path / "m.tfit", device="cpu")
@@ -48,5 +50,5 @@ def test_a_model_on_it_is_stored_and_updated(parts, train, unseen, tmp_path, mon
 
 
 def test_fast_takes_no_other_recipe(train):
-    with pytest.raises(tissuefit.TissuefitError, match="--fast is a whole recipe"):
+    with pytest.raises(tissuefit.TissuefitError, match="fast=True chooses its own features"):
         tissuefit.fit(train, fast=True, encoder="resnet50")

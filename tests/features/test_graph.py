@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from tests.helpers import TINY, OwnNet, tissue
 from tissuefit import PDBLClassifier, PyramidFeatures, TissuefitError
-from tissuefit.features.phantoms import phantoms
+from tissuefit.features.synthetic import synthetic_patches
 
 
 def pyramid(pixels, levels):
@@ -26,7 +26,7 @@ def features(images, **settings):
 
 @pytest.mark.parametrize("device", ["torch-cpu", "cpu-f32"])
 def test_features_are_each_stages_mean_at_each_level(tiny_resnet, device):
-    images = phantoms(2, (200, 150))
+    images = synthetic_patches(2, (200, 150))
     net = timm.create_model("resnet18", **TINY["resnet18"]).eval()
     net.load_state_dict(safetensors.torch.load_file(tiny_resnet / "model.safetensors"))
     stages = [
@@ -39,7 +39,7 @@ def test_features_are_each_stages_mean_at_each_level(tiny_resnet, device):
 
 
 def test_a_transformers_features_are_its_patch_tokens_mean(tiny_vit):
-    images = phantoms(2, (224, 224))
+    images = synthetic_patches(2, (224, 224))
     net = timm.create_model("vit_small_patch16_224", **TINY["vit_small_patch16_224"]).eval()
     net.load_state_dict(safetensors.torch.load_file(tiny_vit / "model.safetensors"))
     # The final norm of an untrained network has no scale or shift of its own.

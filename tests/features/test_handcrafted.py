@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 import tissuefit
-from tissuefit.features.handcrafted import describe_patch, haralick
+from tissuefit.features.handcrafted import handcrafted_features, haralick
 
 SECTION = np.ascontiguousarray(skimage.data.immunohistochemistry()[100:324, 200:424])
 
@@ -43,4 +43,4 @@ def test_haralick_is_mahotas(grey):
 
 @pytest.mark.parametrize("level", [0, 255])
 def test_a_blank_patch_has_finite_features(level):
-    assert np.isfinite(describe_patch(np.full((150, 150, 3), level, np.uint8))).all()
+    assert np.isfinite(handcrafted_features(np.full((150, 150, 3), level, np.uint8))).all()

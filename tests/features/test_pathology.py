@@ -16,10 +16,9 @@ import tissuefit
 from tests.helpers import tissue
 from tissuefit import TissuefitError
 from tissuefit.features import weights
-from tissuefit.features.catalogue import CATALOGUE
-from tissuefit.features.pathology import PATHOLOGY
-from tissuefit.features.renaming import as_timm
-from tissuefit.model.plan import Plan
+from tissuefit.features.networks import with_timm_names
+from tissuefit.features.registry import CATALOGUE, PATHOLOGY
+from tissuefit.model.config import FitConfig
 
 SMALL = {"embed_dim": 48, "num_heads": 2}
 GATED = {"mlp_layer": SwiGLUPacked, "act_layer": torch.nn.SiLU, "init_values": 1e-5}
@@ -104,7 +103,7 @@ def test_a_short_name_gives_the_published_networks_features(name, tmp_path, monk
 def test_real_weights_from_transformers_become_timms():
     theirs = weights.read(weights.hub_file("facebook/dinov2-small", weights.HUB_WEIGHTS))
     ours = weights.deserialise(weights.download(CATALOGUE["dinov2_small"]))
-    torch.testing.assert_close(as_timm(theirs), ours)
+    torch.testing.assert_close(with_timm_names(theirs), ours)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +164,7 @@ def test_a_pickle_on_the_hub_needs_no_manual_step(name, uni, train, unseen, tmp_
 @pytest.mark.parametrize("method", ["pdbl", "finetune"])
 def test_a_method_keeps_a_pathology_encoders_own_normalisation(method, uni, tiny_vit, tmp_path):
     def mean_of(encoder):
-        return Plan(method, encoder, [32], int8=False).extractor((56, 56)).recipe.encoder.mean
+        return FitConfig(method, encoder, [32], int8=False).extractor((56, 56)).recipe.encoder.mean
 
     own = shutil.copytree(tiny_vit, tmp_path / "own")
     config = json.loads((own / "config.json").read_text())

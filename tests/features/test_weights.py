@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from tests.helpers import python
 from tissuefit import TissuefitError
-from tissuefit.features import resolve, weights
-from tissuefit.features.catalogue import CATALOGUE
-from tissuefit.model.plan import Plan
+from tissuefit.features import loading, weights
+from tissuefit.features.registry import CATALOGUE
+from tissuefit.model.config import FitConfig
 
 
 def test_a_weights_file_is_matched_to_its_own_architecture(tmp_path):
@@ -17,7 +17,9 @@ def test_a_weights_file_is_matched_to_its_own_architecture(tmp_path):
         safetensors.torch.save_file(
             timm.create_model(name).state_dict(), tmp_path / "w.safetensors"
         )
-        assert resolve.resolve(str(tmp_path / "w.safetensors"), None)[0].architecture == name
+        assert (
+            loading.resolve_encoder(str(tmp_path / "w.safetensors"), None)[0].architecture == name
+        )
 
 
 def test_weights_with_missing_tensors_are_refused(tmp_path):
@@ -25,7 +27,7 @@ def test_weights_with_missing_tensors_are_refused(tmp_path):
     del state["layer3.0.conv1.weight"]
     safetensors.torch.save_file(state, tmp_path / "w.safetensors")
     with pytest.raises(TissuefitError, match=r"w\.safetensors.*layer3\.0\.conv1\.weight"):
-        resolve.resolve(str(tmp_path / "w.safetensors"), None)
+        loading.resolve_encoder(str(tmp_path / "w.safetensors"), None)
 
 
 def test_a_pickle_gives_its_tensors_and_never_runs_its_code(tmp_path):
@@ -35,10 +37,12 @@ def test_a_pickle_gives_its_tensors_and_never_runs_its_code(tmp_path):
 
     state = timm.create_model("resnet18").state_dict()
     torch.save({"state_dict": state, "epoch": 3}, tmp_path / "w.pth")
-    assert resolve.resolve(str(tmp_path / "w.pth"), None).content == weights.serialise(state)
+    assert loading.resolve_encoder(str(tmp_path / "w.pth"), None).content == weights.serialise(
+        state
+    )
     torch.save({"a": Touching()}, tmp_path / "w.pth")
     with pytest.raises(TissuefitError, match=r"w\.pth.*holds code"):
-        resolve.resolve(str(tmp_path / "w.pth"), None)
+        loading.resolve_encoder(str(tmp_path / "w.pth"), None)
     assert not (tmp_path / "ran").exists()
 
 
@@ -47,16 +51,16 @@ def test_a_larger_networks_weights_are_refused_for_a_smaller_one(tmp_path):
         timm.create_model("resnet34").state_dict(), tmp_path / "w.safetensors"
     )
     with pytest.raises(TissuefitError, match=r"no place for layer1\.2"):
-        resolve.resolve(f"resnet18={tmp_path / 'w.safetensors'}", None)
+        loading.resolve_encoder(f"resnet18={tmp_path / 'w.safetensors'}", None)
 
 
 def test_every_spelling_of_a_short_name_gives_one_model():
     spellings = "dino_small", "dino-small", "DINO-Small"
-    assert len({Plan(encoder=name).extractor((56, 56)).identity for name in spellings}) == 1
+    assert len({FitConfig(encoder=name).extractor((56, 56)).identity for name in spellings}) == 1
 
 
 def test_a_timm_name_is_pinned_by_revision_and_hash():
-    assert resolve.resolve("resnet18.a1_in1k", None)[0] == CATALOGUE["resnet18"]
+    assert loading.resolve_encoder("resnet18.a1_in1k", None)[0] == CATALOGUE["resnet18"]
 
 
 def test_a_changed_download_is_refused(tmp_path, monkeypatch):
@@ -82,7 +86,7 @@ def test_shufflenet_comes_from_torchvisions_own_cache(tmp_path, monkeypatch):
 def test_a_short_name_without_a_revision_is_pinned_on_first_use(monkeypatch):
     unpinned = replace(CATALOGUE["vgg19"].weights, repository="timm/resnet18.a1_in1k")
     monkeypatch.setitem(CATALOGUE, "vgg19", replace(CATALOGUE["resnet18"], weights=unpinned))
-    assert resolve.resolve("vgg19", None)[0].weights == CATALOGUE["resnet18"].weights
+    assert loading.resolve_encoder("vgg19", None)[0].weights == CATALOGUE["resnet18"].weights
 
 
 def test_an_endless_hub_timeout_does_not_stop_a_download(tmp_path):

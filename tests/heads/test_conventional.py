@@ -16,11 +16,13 @@ from sklearn.tree import DecisionTreeClassifier
 
 from tests.heads.test_estimators import problem
 from tissuefit import TissuefitError
-from tissuefit.heads.calibration import folds_of, hold_out
-from tissuefit.heads.choices import parse_choice
-from tissuefit.heads.fitting import fit_head
+from tissuefit.data.splits import stratified_group_folds
+from tissuefit.heads.calibration import cross_validate_head
+from tissuefit.heads.choices import parse_classifier
+from tissuefit.heads.conventional import fit_conventional_head
 from tissuefit.heads.nonlinear import ArrayHead
-from tissuefit.heads.summary import Summary
+from tissuefit.heads.sufficient_statistics import SufficientStatistics
+from tissuefit.model.head_fit import fit_head
 
 
 def scaled(estimator):
@@ -45,7 +47,7 @@ REFERENCES = {
 def test_the_stored_arrays_predict_as_scikit_learn_does(text, classes):
     train, labels, test, _ = problem(200, 30)
     train, labels, test = train.astype(np.float32), labels % classes, test.astype(np.float32)
-    head = fit_head(parse_choice(text), train, labels, "range", 3)
+    head = fit_conventional_head(parse_classifier(text), train, labels, "range", 3)
     found, reference = head.probabilities(head.scores(test)), REFERENCES[text].fit(train, labels)
     if hasattr(reference, "predict_proba"):
         assert np.mean(np.abs(found - reference.predict_proba(test)).max(1) < 0.01) > 0.995
@@ -65,7 +67,7 @@ def test_the_stored_arrays_predict_as_scikit_learn_does(text, classes):
 )
 def test_a_wrong_setting_is_named(text, cause):
     with pytest.raises(TissuefitError, match=cause):
-        parse_choice(text)
+        parse_classifier(text)
 
 
 @pytest.mark.parametrize("text", ["ridge", "pdbl", "svm"])
@@ -73,18 +75,20 @@ def test_copies_do_not_vouch_for_one_another(text):
     train, labels, test, truth = problem(60, 200, noise=6)
     copies = train.repeat(5, 0) + np.random.default_rng(0).normal(0, 0.5, (300, 200))
     fit, labels = (
-        partial(fit_head, parse_choice(text), scaling="standard", seed=0),
+        partial(fit_head, parse_classifier(text), scaling="standard", seed=0, full_size=300),
         labels.repeat(5),
     )
-    held_out = hold_out(fit, copies, labels, folds_of(labels, np.arange(300) // 5))
-    head = fit(copies, labels).sharpened(held_out.sharpness(labels))
+    held_out = cross_validate_head(
+        fit, copies, labels, stratified_group_folds(labels, np.arange(300) // 5, 5, 0)
+    )
+    head = fit(copies, labels).with_inverse_temperature(held_out.inverse_temperature(labels))
     found = head.probabilities(head.scores(test))
     assert found.max(1).mean() < np.mean(found.argmax(1) == truth) + 0.1
 
 
 def test_a_tree_with_a_loop_is_refused_and_not_followed():
     train, labels, *_ = problem(50, 5)
-    head = fit_head(parse_choice("cart"), train, labels, "none", 0)
+    head = fit_conventional_head(parse_classifier("cart"), train, labels, "none", 0)
     looped = dict(head.arrays, children=np.zeros_like(head.arrays["children"]))
     with pytest.raises(ValueError, match="loop"):
         ArrayHead("forest", looped, 4).check()
@@ -97,7 +101,7 @@ def test_stand_ins_have_the_datas_means_and_scatter(samples, width, seed):
         np.arange(samples) % 3,
     )
     features[:, 0] = 1
-    stand_ins, theirs = Summary.of(features, labels).stand_ins()
+    stand_ins, theirs = SufficientStatistics.of(features, labels).synthetic_samples()
     np.testing.assert_allclose(stand_ins.T @ stand_ins, features.T @ features, rtol=1e-4, atol=1e-3)
     np.testing.assert_allclose(
         np.eye(3)[theirs].T @ stand_ins, np.eye(3)[labels].T @ features, atol=1e-3

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from tissuefit import PDBLClassifier, TunedRidgeClassifier
-from tissuefit.heads.linear import nearest_shares
+from tissuefit.heads.linear import project_to_simplex
 
 
 def problem(samples, features, noise=2.0, seed=0):
@@ -114,7 +114,7 @@ def test_nearest_shares_solve_the_constrained_problem(scores):
         constraints={"type": "eq", "fun": lambda shares: shares.sum() - 1},
         tol=1e-12,
     )
-    np.testing.assert_allclose(nearest_shares(scores), nearest.x, atol=1e-4)
+    np.testing.assert_allclose(project_to_simplex(scores), nearest.x, atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(500, 700), (700, 500)])
@@ -123,7 +123,7 @@ def test_iterating_for_the_axes_gives_nearly_the_exact_scores(shape, monkeypatch
     features = rng.normal(size=shape).astype(np.float32) / np.arange(1, shape[1] + 1)
     labels = (features[:, :3] * [1, 2, 3]).argmax(1)
     exact = PDBLClassifier(100).fit(features, labels).decision_function(features)
-    monkeypatch.setattr("tissuefit.heads.spectrum.ITERATE_FROM", 400)
+    monkeypatch.setattr("tissuefit.heads.pca.ITERATE_FROM", 400)
     found = PDBLClassifier(100).fit(features, labels).decision_function(features)
     assert 0 < np.linalg.norm(found - exact) < 0.15 * np.linalg.norm(exact)
     assert np.mean(found.argmax(1) == exact.argmax(1)) > 0.97

@@ -11,8 +11,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
 import tissuefit
-from tissuefit.mapping import regions as regions_module
-from tissuefit.mapping.regions import class_features
+from tissuefit.mapping import geojson as regions_module
+from tissuefit.mapping.geojson import class_features
 
 
 @pytest.fixture(scope="module")

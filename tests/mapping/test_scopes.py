@@ -12,7 +12,7 @@ from shapely import box
 import tissuefit
 from benchmarks.mosaic import write_slide
 from tests.helpers import feature, read_csv, save, tissue, write_geojson, write_with_bounds
-from tissuefit.mapping import scopes
+from tissuefit.mapping import roi
 
 LEFT, BOTH = box(300, 300, 500, 500), box(650, 600, 950, 1000)
 
@@ -80,7 +80,7 @@ def test_a_bed_holds_what_it_encloses_and_no_lone_speck():
     ring = cv2.circle(np.zeros((200, 200), np.uint8), (80, 80), 50, 1, 6).astype(bool)
     ring[190, 190] = True
     y, x = np.indices(ring.shape)
-    distance, bed = np.hypot(x - 80, y - 80), scopes.around(ring, 10, 49)
+    distance, bed = np.hypot(x - 80, y - 80), roi.dilate_and_fill(ring, 10, 49)
     assert bed[distance < 61].all()
     assert not bed[distance > 65].any()
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from benchmarks.mosaic import write_slide
 from tests.helpers import damage_tile, read_csv, tissue
 from tissuefit.mapping.ratios import Ratio
-from tissuefit.mapping.withholding import figures_of
+from tissuefit.mapping.summary import ClassAreas, TissueAreas
+from tissuefit.mapping.withholding import evaluate_ratios
 
 RATIO = "R=pink/(pink+blue)"
 AREAS = st.integers(1, 1000)
@@ -19,16 +20,15 @@ AREAS = st.integers(1, 1000)
 @given(AREAS, AREAS, st.integers(0, 300), st.integers(0, 300))
 def test_a_figure_is_kept_only_if_the_guesses_would_barely_move_it(a, b, guessed_a, guessed_b):
     classes = {
-        name: {"area_px": area, "weighted_area_px": area, "unfamiliar_area_px": guessed}
+        name: ClassAreas(area_px=area, weighted_area_px=area, unfamiliar_area_px=guessed)
         for name, area, guessed in [("a", a, guessed_a), ("b", b, guessed_b)]
     }
-    found = figures_of(
-        [{"classes": classes, "beyond_bed": {}}], [Ratio("r", ("a",), ("a", "b"))], None, False
-    )
+    ratio = Ratio("r", ("a",), ("a", "b"))
+    values, status = evaluate_ratios([TissueAreas(classes=classes)], [ratio], None, False)
     move = abs((a + guessed_a) / (a + b + guessed_a + guessed_b) - a / (a + b))
-    assert found.partial["", 0] == pytest.approx(a / (a + b), abs=1e-6)
+    assert values["", ratio].partial == pytest.approx(a / (a + b), abs=1e-6)
     if abs(move - 0.05) > 1e-5:
-        assert (found.trusted["", 0] is None) == (found.status != "ok") == (move > 0.05)
+        assert (values["", ratio].reported is None) == (status != "ok") == (move > 0.05)
 
 
 def section(unfamiliar_width=0, seed=0):

@@ -8,9 +8,9 @@ import pytest
 import tissuefit
 from tests.helpers import COLOURS, OwnNet, tissue, write_classes
 from tissuefit import TissuefitError
-from tissuefit.heads.familiarity import trust
-from tissuefit.mapping import windows
-from tissuefit.mapping.lattice import Axis
+from tissuefit.heads.ood import confidence_factor
+from tissuefit.mapping import stitching
+from tissuefit.mapping.grid import WindowAxis
 from tissuefit.mapping.mapper import open_view
 from tissuefit.slides.scale import StatedScale
 
@@ -74,10 +74,10 @@ def test_it_is_the_same_after_saving(fitted, unseen, tmp_path):
 
 def test_at_aligned_windows_one_pass_equals_predict(fitted, slide, picture):
     classifier, wanted = fitted._classifier, np.ones((19, 23), bool)
-    x, y = Axis(1300, 56, 56, 23, 325), Axis(1100, 56, 56, 19, 275)
+    x, y = WindowAxis(1300, 56, 56, 23, 325), WindowAxis(1100, 56, 56, 19, 275)
     with open_view(slide, classifier.geometry, StatedScale()) as view:
-        rows = windows.stitched(windows.patch_rows(classifier, view, x, y, wanted), wanted)
-        scores = np.stack([row.scores for row in rows])
+        rows = stitching.stitched(stitching.patch_rows(classifier, view, x, y, wanted), wanted)
+        scores = np.stack([row.channels for row in rows])
     grid = classifier.grid
     patches = picture[: 19 * 56, : 23 * 56].reshape(19, 56, 23, 56, 3).swapaxes(1, 2)
     predicted = fitted.predict(patches.reshape(-1, 56, 56, 3))
@@ -85,7 +85,7 @@ def test_at_aligned_windows_one_pass_equals_predict(fitted, slide, picture):
     strange = np.zeros(len(expected)) if strange is None else strange
     scores = scores[::grid, ::grid].reshape(len(expected), -1)
     np.testing.assert_allclose(scores[:, -1], strange.clip(max=1.5), atol=2e-3)
-    aligned = classifier.head.probabilities(scores[:, :3] * trust(strange)[:, None])
+    aligned = classifier.head.probabilities(scores[:, :3] * confidence_factor(strange)[:, None])
     np.testing.assert_allclose(np.log(aligned + 1e-20), np.log(expected + 1e-20), atol=2e-3)
 
 

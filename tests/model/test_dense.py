@@ -19,8 +19,8 @@ from tests.helpers import COLOURS, damage_tile, python, save, tissue, write_clas
 from tissuefit import TissuefitError
 from tissuefit.heads.decoder import Decoder
 from tissuefit.heads.empty_space import SpaceCounts
-from tissuefit.mapping import dense
-from tissuefit.mapping.tokens import TileGrid
+from tissuefit.mapping import dense_mapper
+from tissuefit.mapping.dense_tiles import TileGrid
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.view import View
 
@@ -110,11 +110,11 @@ def test_blocks_join_as_if_the_slide_were_decoded_whole(fitted, tmp_path):
     joined = np.zeros((3, 28 * tiles, 28 * tiles), np.float32)
     with open_slide(save(tmp_path / "x.png", pixels)) as slide:
         for band in TileGrid(head, View(slide, None, None), np.ones((tiles, tiles), bool)).bands():
-            for row, column, part in band:
-                joined[:, 28 * row :, 28 * column :][:, : part.shape[1], : part.shape[2]] = part
+            for row, column, part, _ in band:
+                joined[:2, 28 * row :, 28 * column :][:, : part.shape[1], : part.shape[2]] = part
 
     cut = pixels.reshape(tiles, 112, tiles, 112, 3).swapaxes(1, 2).reshape(-1, 112, 112, 3)
-    tokens = np.reshape(list(head.encoder().cells(cut)), (tiles, tiles, 7, 7, -1))
+    tokens = np.reshape(list(head.encoder().feature_maps(cut)), (tiles, tiles, 7, 7, -1))
     tokens = torch.tensor(tokens.swapaxes(1, 2).reshape(1, 7 * tiles, 7 * tiles, -1))
     halved = torch.tensor(np.array(Image.fromarray(pixels).reduce(2)))[None]
     decoder = Decoder.from_arrays(head.arrays)
@@ -125,7 +125,7 @@ def test_blocks_join_as_if_the_slide_were_decoded_whole(fitted, tmp_path):
 def test_a_huge_slide_gets_a_coarser_mask_with_the_same_shares(fitted, tmp_path, monkeypatch):
     file = save(tmp_path / "x.png", section(100)[0])
     fine = fitted.map(file, mpp=1)
-    monkeypatch.setattr(dense, "_MAX_MASK_PIXELS", fine.mask.size - 1)
+    monkeypatch.setattr(dense_mapper, "_MAX_MASK_PIXELS", fine.mask.size - 1)
     coarse = fitted.map(file, mpp=1)
     assert coarse.mask.shape == (56, 56)
     assert coarse.areas["blue"]["share"] == pytest.approx(fine.areas["blue"]["share"], abs=0.01)

@@ -10,8 +10,8 @@ import torch
 import tissuefit
 from tests.helpers import COLOURS, tissue
 from tissuefit import TissuefitError
-from tissuefit.features.ensemble import Part
-from tissuefit.features.methods import METHODS, Method
+from tissuefit.features.ensemble import EnsembleMember
+from tissuefit.features.methods import METHODS, MethodDefaults
 from tissuefit.features.recipe import Pooling
 
 HAS_TORCHSCRIPT = torch.__version__ < "2.16"
@@ -26,8 +26,11 @@ def fitted(request, train, tiny_resnet, tiny_vit):
     if request.param == "pyramid":
         options = {"encoder": tiny_resnet, "levels": [56, 32]}
         return tissuefit.fit(train, mpp=0.5, device="torch-cpu", **options)
-    parts = Part(str(tiny_resnet), 56, Pooling()), Part(str(tiny_vit), 64, Pooling(True, True))
-    with mock.patch.dict(METHODS, fast=Method("", (56,), "ridge", None, parts)):
+    parts = (
+        EnsembleMember(str(tiny_resnet), 56, Pooling()),
+        EnsembleMember(str(tiny_vit), 64, Pooling(True, True)),
+    )
+    with mock.patch.dict(METHODS, fast=MethodDefaults("", (56,), "ridge", None, parts)):
         return tissuefit.fit(train, fast=True, mpp=0.5, device="torch-cpu")
 
 
@@ -61,7 +64,7 @@ def test_without_torchscript_the_error_names_the_extra(model, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"), [({}, "known scale"), ({"mpp": 0.5, "stain": "reinhard"}, "--stain")]
+    ("options", "cause"), [({}, "known scale"), ({"mpp": 0.5, "stain": "reinhard"}, "`stain`")]
 )
 def test_a_model_that_wsinfer_would_run_wrongly_is_refused(
     train, tiny_resnet, tmp_path, options, cause

@@ -64,7 +64,7 @@ def test_every_image_that_a_network_learnt_is_known_after_balancing(fit, tmp_pat
 def test_an_update_with_no_class_in_common_stops_unless_they_are_new(model, unseen):
     names = {name.title() + " tissue": name for name in COLOURS}
     with pytest.raises(
-        TissuefitError, match=r"blue, pink, purple.*Blue tissue, Pink.*--new-classes"
+        TissuefitError, match=r"blue, pink, purple.*Blue tissue, Pink.*new_classes=True"
     ):
         model.update(unseen, merge=names)
     assert len(model.update(unseen, merge=names, new_classes=True).classes) == 6

@@ -17,11 +17,12 @@ import tissuefit
 from benchmarks.mosaic import write_slide
 from tests.helpers import read_csv, save, tissue, write_classes
 from tissuefit.cli.main import main
-from tissuefit.heads.calibration import fit_sharpness, folds_of, hold_out
-from tissuefit.heads.familiarity import Familiarity
+from tissuefit.data.splits import stratified_group_folds
+from tissuefit.heads.calibration import cross_validate_head, fit_inverse_temperature
 from tissuefit.heads.linear import LinearHead
-from tissuefit.mapping.suggestions import suggest
-from tissuefit.model.expectation import interval
+from tissuefit.heads.ood import OODDetector
+from tissuefit.mapping.suggestions import suggest_regions
+from tissuefit.model.intervals import accuracy_interval
 
 
 def stripes(height=56, width=56):
@@ -49,10 +50,12 @@ def table(folder, group_of):
 @given(st.integers(0, 99))
 def test_holding_out_is_scikit_learns_cross_validation(seed):
     features, labels = np.random.default_rng(seed).normal(size=(60, 4)), np.arange(60) % 3
-    folds = folds_of(labels, np.arange(60) // 6)
+    folds = stratified_group_folds(labels, np.arange(60) // 6, 5, 0)
     expected = cross_val_predict(Ridge(), features, np.eye(3)[labels], cv=PredefinedSplit(folds))
     assert (folds.reshape(10, 6) == folds[::6, None]).all()
-    np.testing.assert_allclose(hold_out(ridge, features, labels, folds).scores, expected, atol=1e-9)
+    np.testing.assert_allclose(
+        cross_validate_head(ridge, features, labels, folds).scores, expected, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("factor", [1e-5, 0.3, 8])
@@ -60,23 +63,29 @@ def test_calibration_finds_the_factor_that_drew_the_labels(factor):
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (5000, 4))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
-    assert fit_sharpness(logits / factor, np.eye(4)[labels]) == pytest.approx(factor, rel=0.06)
+    assert fit_inverse_temperature(logits / factor, np.eye(4)[labels]) == pytest.approx(
+        factor, rel=0.06
+    )
 
 
 def test_the_interval_is_wilsons_for_images_and_students_for_groups():
     perfect = stats.binomtest(40, 40).proportion_ci(method="wilson")
-    np.testing.assert_allclose(interval(np.ones(40, bool), np.arange(40), 40), perfect, atol=1e-4)
+    np.testing.assert_allclose(
+        accuracy_interval(np.ones(40, bool), np.arange(40), 40), perfect, atol=1e-4
+    )
     shares = np.array([0.5, 0.6, 0.7, 0.75, 0.8])
     correct = (np.arange(100) < 100 * shares[:, None]).ravel()
     expected = stats.ttest_1samp(shares, 0).confidence_interval()
-    np.testing.assert_allclose(interval(correct, np.arange(500) // 100, 500), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        accuracy_interval(correct, np.arange(500) // 100, 500), expected, atol=1e-9
+    )
 
 
 def test_unfamiliarity_grows_off_the_principal_axes():
     rng = np.random.default_rng(0)
     axes, points = PCA(3).fit(rng.normal(size=(50, 9))), rng.normal(size=(20, 9))
     left = np.linalg.norm(points - axes.inverse_transform(axes.transform(points)), axis=1)
-    found = Familiarity(axes.mean_, np.ones(9), axes.components_.T).scores(points)
+    found = OODDetector(axes.mean_, np.ones(9), axes.components_.T).scores(points)
     np.testing.assert_allclose(found, left**2 / np.linalg.norm(points - axes.mean_, axis=1))
 
 
@@ -186,12 +195,12 @@ def test_a_mostly_unfamiliar_slide_says_so(model, tmp_path):
 def test_unfamiliar_is_not_learnt_as_a_class(fit, tmp_path):
     write_classes(tmp_path, 4)
     (tmp_path / "pink").rename(tmp_path / "Unfamiliar")
-    with pytest.warns(UserWarning, match="--merge Other=Unfamiliar"):
+    with pytest.warns(UserWarning, match="merge={'Other': 'Unfamiliar'}"):
         assert fit(tmp_path).classes == ("blue", "purple")
 
 
 def test_a_doubtful_region_is_suggested_and_a_border_is_not():
     first = np.zeros((20, 20))
     first[:, :5], first[:, 5], first[12:15, 13:16] = 1, 0.5, 0.45
-    found = suggest(np.dstack([first, 1 - first]), np.zeros((20, 20)))
+    found = suggest_regions(np.dstack([first, 1 - first]), np.zeros((20, 20)))
     assert [(s.row, s.column, s.rivals) for s in found] == [(12, 13, (1, 0))]

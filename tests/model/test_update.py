@@ -9,7 +9,7 @@ from tests.helpers import tissue, write_classes
 from tests.model.test_export import PATCHES
 from tests.model.test_tfit import STORED
 from tissuefit import TissuefitError, Training
-from tissuefit.heads.summary import Summary
+from tissuefit.heads.sufficient_statistics import SufficientStatistics
 
 
 @pytest.fixture(scope="module")
@@ -68,13 +68,13 @@ def test_the_summary_holds_no_images_features_and_can_be_left_out(fit, labs, tin
         arrays = safetensors.numpy.load(archive.read("summary.safetensors"))
     features = tissuefit.PyramidFeatures(encoder=tiny_resnet, levels=[56]).fit_transform(labs[0])
     shuffled = np.random.default_rng(0).permutation(len(features))
-    other = Summary.of(features[shuffled], (np.arange(30) // 15)[shuffled])
+    other = SufficientStatistics.of(features[shuffled], (np.arange(30) // 15)[shuffled])
     found = arrays["images.factor"]
     np.testing.assert_allclose(found.T @ found, other.factor.T @ other.factor, atol=1e-5)
     assert not np.tril(found, -1).any()
 
     fit(labs[0]).save(tmp_path / "plain.tfit", summary=False)
-    with pytest.raises(TissuefitError, match="--replace"):
+    with pytest.raises(TissuefitError, match="replace=True"):
         tissuefit.load(tmp_path / "plain.tfit").update(labs[2])
 
 
@@ -129,7 +129,7 @@ def test_one_epoch_and_then_pdbl_as_in_table_vi(fit, train, unseen):
     [
         ({"classifier": "rf:trees=5"}, {}, "cannot merge"),
         ({"method": "transfer", "classifier": "ridge"}, {}, "cannot merge"),
-        ({}, {"training": Training(1)}, "Pass --replace"),
+        ({}, {"training": Training(1)}, "Pass replace=True"),
         ({}, {"balance": True}, "would need the old images"),
         ({}, {"replace": True}, "only the class 'blue'"),
     ],

@@ -3,8 +3,8 @@
 import pytest
 
 import tissuefit
+from tests.cohort.test_cohort import Page
 from tests.helpers import COLOURS, read_csv, save, tissue, write_classes
-from tests.mapping.test_cohort import Page
 from tissuefit import TissuefitError
 from tissuefit.common.errors import WeightsError
 from tissuefit.features import weights
@@ -64,7 +64,7 @@ def test_pdbl_tables_ii_to_v(reproduce, tmp_path, monkeypatch):
         "not run: it needs 30 training images, and this subset has 18",
         "not run: not among the encoders that were chosen",
     }
-    assert "not run: it trains a network: pass --epochs" in reasons(reproduce("pdbl", "III"))
+    assert "not run: it trains a network: pass `epochs`" in reasons(reproduce("pdbl", "III"))
 
 
 def test_pdbl_adaptation_timing_and_figure(reproduce, train, unseen, slide, tmp_path):
@@ -95,7 +95,7 @@ def test_breakhis_is_run_by_image_and_by_patient(reproduce, tmp_path):
     assert [row["our_weights"] for row in ran(result, table="3")] == ["random"] * 2
     assert len(ran(result, table="10", metric="weighted_f1")) == 2
     assert len(read_csv(tmp_path / "out" / "results.csv")) == len(result.results)
-    assert "no image at --magnification 40X" in Page(tmp_path / "out" / "report.html").text
+    assert "no image at magnification='40X'" in Page(tmp_path / "out" / "report.html").text
     unbalanced = ran(reproduce("breakhis", "10", "vgg16", folds=1, balance=False))
     assert {(row["published"], row["setting"][:12]) for row in unbalanced} == {
         (None, "not balanced")

@@ -10,14 +10,14 @@ import tissuefit
 from tests.helpers import PATCH
 from tests.model.test_tfit import STORED
 from tissuefit import TissuefitError, Training
-from tissuefit.features.extractor import Extractor
-from tissuefit.features.phantoms import phantoms
+from tissuefit.features.encoder import EncoderExtractor
+from tissuefit.features.synthetic import synthetic_patches
 from tissuefit.model.export import _FromTensors
 from tissuefit.runtime import gpus, on_torch
-from tissuefit.runtime.program import Encoded, Program
+from tissuefit.runtime.program import EncodedPatch, Program
 from tissuefit.training import loop
 
-PATCHES = phantoms(23, (PATCH, PATCH))
+PATCHES = synthetic_patches(23, (PATCH, PATCH))
 CPU = torch.device("cpu")
 
 
@@ -31,7 +31,7 @@ class OneDevice(torch.overrides.TorchFunctionMode):
 
 @pytest.mark.parametrize("encoder", ["tiny_resnet", "tiny_vit"])
 def test_a_copy_of_an_int8_graph_shares_no_tensor_with_the_first(request, encoder):
-    extractor = Extractor.create(request.getfixturevalue(encoder), [PATCH], (PATCH, PATCH))
+    extractor = EncoderExtractor.create(request.getfixturevalue(encoder), [PATCH], (PATCH, PATCH))
     first, pixels = extractor.build(), torch.from_numpy(PATCHES[:2])
     expected, on_meta = first(pixels), pixels.to("meta")
     second = copy.deepcopy(first)
@@ -80,7 +80,7 @@ def test_a_card_that_is_too_old_gives_way_to_the_cpu(
 
 def test_a_gpu_whose_results_differ_gives_way_to_the_cpu(model, model_file, unseen, monkeypatch):
     def run(self, patches):
-        return (Encoded(np.zeros(self.width), None) for _ in patches)
+        return (EncodedPatch(np.zeros(self.width), None) for _ in patches)
 
     monkeypatch.setattr(on_torch.TorchRunner, "run", run)
     monkeypatch.setattr(on_torch, "working_gpus", lambda device: [torch.device("meta")])
@@ -101,11 +101,11 @@ def runner_with_room_for(count, graph):
 
 
 def test_running_out_of_memory_shrinks_the_batch_and_loses_no_patch(tiny_resnet):
-    graph = Extractor.create(tiny_resnet, [PATCH], (PATCH, PATCH)).build()
+    graph = EncoderExtractor.create(tiny_resnet, [PATCH], (PATCH, PATCH)).build()
     expected = graph(torch.from_numpy(PATCHES)).mean((1, 2))
     found = [encoded.features for encoded in runner_with_room_for(1, graph).run(PATCHES)]
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    with pytest.raises(TissuefitError, match="--device cpu"):
+    with pytest.raises(TissuefitError, match="device='cpu'"):
         list(runner_with_room_for(0, graph).run(PATCHES))
 
 
@@ -115,12 +115,12 @@ def test_training_out_of_memory_starts_again_with_smaller_batches(train, tiny_re
             raise torch.OutOfMemoryError("CUDA out of memory")
         return real(network, patches)
 
-    real = loop.Trainable.forward
-    monkeypatch.setattr(loop.Trainable, "forward", forward)
+    real = loop.TrainableNetwork.forward
+    monkeypatch.setattr(loop.TrainableNetwork, "forward", forward)
     options = {"encoder": tiny_resnet, "levels": [32], "training": Training(epochs=1)}
     with pytest.warns(UserWarning, match="starts again") as said:
         assert tissuefit.fit(train, method="finetune", **options).history
-    assert str(said[-1].message).endswith("--batch-size 5.")
+    assert str(said[-1].message).endswith("batch_size=5.")
 
 
 def test_an_update_trains_on_the_device_that_was_asked_for(unseen, tmp_path, monkeypatch):
@@ -136,7 +136,7 @@ def test_an_update_trains_on_the_device_that_was_asked_for(unseen, tmp_path, mon
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
 def test_a_real_gpu_in_two_lanes_with_little_memory_gives_the_cpus_features():
     def features(device):
-        extractor = Extractor.create("dino_small", [224], (PATCH, PATCH), device=device)
+        extractor = EncoderExtractor.create("dino_small", [224], (PATCH, PATCH), device=device)
         return np.array(list(extractor.features(patches))), extractor.runner
 
     patches, total = np.tile(PATCHES, (12, 1, 1, 1)), torch.cuda.mem_get_info()[1]

@@ -4,8 +4,8 @@ import torch
 
 import tissuefit
 from tests.helpers import OwnNet, python, tissue
-from tissuefit.features.extractor import Extractor
-from tissuefit.features.phantoms import phantoms
+from tissuefit.features.encoder import EncoderExtractor
+from tissuefit.features.synthetic import synthetic_patches
 from tissuefit.runtime import on_torch, program
 from tissuefit.runtime.gpus import is_available
 
@@ -37,10 +37,12 @@ def test_a_model_gives_the_same_answers_on_every_runtime(model, model_file, unse
 
 @pytest.mark.parametrize("encoder", ["tiny_resnet", "tiny_vit"])
 def test_int8_features_stay_near_the_plain_ones(request, encoder):
-    path, patches = request.getfixturevalue(encoder), phantoms(24, (56, 56))[16:]
-    plain = run(Extractor.create(path, [56], (56, 56), int8=False, device="torch-cpu"), patches)
-    quantised = Extractor.create(path, [56], (56, 56), device="cpu")
-    assert quantised.calibration
+    path, patches = request.getfixturevalue(encoder), synthetic_patches(24, (56, 56))[16:]
+    plain = run(
+        EncoderExtractor.create(path, [56], (56, 56), int8=False, device="torch-cpu"), patches
+    )
+    quantised = EncoderExtractor.create(path, [56], (56, 56), device="cpu")
+    assert quantised.int8_ranges
     assert np.linalg.norm(run(quantised, patches) - plain) < 0.25 * np.linalg.norm(
         plain - plain.mean(0)
     )
@@ -49,7 +51,10 @@ def test_int8_features_stay_near_the_plain_ones(request, encoder):
 def test_a_precision_that_disagrees_with_pytorch_is_not_used(tiny_resnet, tmp_path, monkeypatch):
     monkeypatch.setenv("TISSUEFIT_CACHE", str(tmp_path))
     monkeypatch.setattr(program, "TOLERANCE", 1e-4)
-    assert Extractor.create(tiny_resnet, [56], (56, 56), device="cpu").runner.name == "openvino-f32"
+    assert (
+        EncoderExtractor.create(tiny_resnet, [56], (56, 56), device="cpu").runner.name
+        == "openvino-f32"
+    )
 
 
 @pytest.mark.parametrize(("tolerance", "name"), [(0.2, "torch-cpu-bf16"), (1e-6, "torch-cpu-f32")])
@@ -58,8 +63,8 @@ def test_several_devices_in_half_precision_keep_order_and_values(
 ):
     """The path of two GPUs, on the CPU."""
     monkeypatch.setattr(program, "TOLERANCE", tolerance)
-    extractor = Extractor.create(tiny_vit, [56], (56, 56), device="torch-cpu")
-    patches, weights = phantoms(23, (56, 56)), np.ones((128, 2), np.float32)
+    extractor = EncoderExtractor.create(tiny_vit, [56], (56, 56), device="torch-cpu")
+    patches, weights = synthetic_patches(23, (56, 56)), np.ones((128, 2), np.float32)
     graph = program.Program(extractor.build, True, lambda: patches[:4], None)
     runner = on_torch.TorchRunner(graph, [torch.device("cpu")] * 2, [torch.bfloat16])
     features, scores = map(np.array, zip(*runner.run(patches, weights), strict=True))
@@ -73,7 +78,9 @@ def test_a_graph_that_cannot_be_exported_runs_in_pytorch():
         def forward(self, images):
             return super().forward(images if images.sum() > 0 else -images)
 
-    extractor = Extractor.create(Branching(), [56], (56, 56), stages=["second"], device="cpu")
+    extractor = EncoderExtractor.create(
+        Branching(), [56], (56, 56), stages=["second"], device="cpu"
+    )
     with pytest.warns(UserWarning, match="OpenVINO cannot run"):
         assert run(extractor, [tissue("pink")]).shape == (1, 10)
 
@@ -81,7 +88,9 @@ def test_a_graph_that_cannot_be_exported_runs_in_pytorch():
 def test_a_damaged_or_unwritable_cache_changes_nothing(tiny_resnet, tmp_path, monkeypatch):
     def features(cache):
         monkeypatch.setenv("TISSUEFIT_CACHE", str(cache))
-        return run(Extractor.create(tiny_resnet, [56], (56, 56), device="cpu"), [tissue("pink")])
+        return run(
+            EncoderExtractor.create(tiny_resnet, [56], (56, 56), device="cpu"), [tissue("pink")]
+        )
 
     expected = features(tmp_path)
     files = list(tmp_path.iterdir())
@@ -104,7 +113,7 @@ def test_a_warm_run_does_not_import_pytorch(model_file, slide, unseen):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_a_missing_gpu_is_refused(model_file, unseen):
-    with pytest.raises(tissuefit.TissuefitError, match="--device cpu"):
+    with pytest.raises(tissuefit.TissuefitError, match="device='cpu'"):
         tissuefit.load(model_file, device="cuda").predict(unseen)
 
 

@@ -16,7 +16,7 @@ from benchmarks.datasets import DATA
 from tests.helpers import feature, needs_data, write_geojson
 from tissuefit import TissuefitError
 from tissuefit.slides.annotations import files
-from tissuefit.slides.annotations.layers import settle
+from tissuefit.slides.annotations.layers import resolve_overlaps
 from tissuefit.slides.annotations.pairing import pair
 from tissuefit.slides.annotations.shapes import Shape
 from tissuefit.slides.raster import rasterise
@@ -169,7 +169,7 @@ def test_the_innermost_wins_and_a_partial_conflict_goes_to_neither():
         Shape(box(60, 60, 70, 70), "d*"),
     ]
     for order in (shapes, shapes[::-1]):
-        layers = settle(order)
+        layers = resolve_overlaps(order)
         areas = {name: area.area for name, area in layers.classes.items()}
         assert areas == {"a": 8000 - 1600 + 100 - 100, "b": 1500 + 10_000, "c": 8000}
         assert layers.conflicts == {("a", "c"): 2000}
@@ -185,7 +185,7 @@ BOXES = st.builds(
 
 @given(st.lists(BOXES, min_size=1, max_size=8))
 def test_no_point_has_two_classes_and_an_undisputed_point_keeps_its_own(shapes):
-    classes = settle(shapes).classes
+    classes = resolve_overlaps(shapes).classes
     assert shapely.union_all(list(classes.values())).area == sum(a.area for a in classes.values())
     for label, area in classes.items():
         own, others = (

@@ -13,7 +13,7 @@ from PIL import Image
 import tissuefit
 from tests.helpers import DRAWN, feature, read_csv, write_geojson
 from tissuefit import TissuefitError
-from tissuefit.data.labelled import Selection, read_labelled
+from tissuefit.data.labelled import LabelSelection, read_labelled
 from tissuefit.slides.annotations import files
 
 SQUARE, BESIDE = shapely.box(0, 0, 100, 100), shapely.box(200, 0, 300, 50)
@@ -83,11 +83,11 @@ def test_a_barcode_names_a_slide_only_if_no_other_has_it(slide, tmp_path):
         shutil.copy(slide, slides / f"TCGA-AA-{name}.tif")
     file = write_geojson(tmp_path / "drawn/TCGA-AA-0001-01Z-00-DX1.geojson", *DRAWN)
     with pytest.warns(UserWarning, match="No annotation file.*DX10"):
-        [paired] = read_labelled([slides, file.parent], Selection()).slides
-    assert "aaaa" in paired.scan.path.name
+        [paired] = read_labelled([slides, file.parent], LabelSelection()).slides
+    assert "aaaa" in paired.scan.source.name
     file.rename(file.with_name("TCGA-AA-0001.geojson"))
     with pytest.raises(TissuefitError, match="could belong to"):
-        read_labelled([slides, file.parent], Selection())
+        read_labelled([slides, file.parent], LabelSelection())
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from benchmarks.mosaic import write_slide
 from tests.helpers import needs_data, read_csv, tissue, write_with_bounds
 from tissuefit import SlidesFailedError, TissuefitError
 from tissuefit.slides.readers import open_slide
-from tissuefit.slides.survey import survey
+from tissuefit.slides.survey import survey_slide
 from tissuefit.slides.view import View
 
 GLASS = 240
@@ -47,7 +47,7 @@ def padded(pixels, factor, tile=512):
 def assert_tissue_is_in_its_box(path):
     with open_slide(path) as slide:
         assert slide.mpp == pytest.approx((0.5, 0.5))
-        found = survey(View(slide, slide.mpp, 0.5), (224, 224), ()).tissue
+        found = survey_slide(View(slide, slide.mpp, 0.5), (224, 224), ()).tissue
         steps = np.divide(slide.size, found.shape[::-1])
         corner = slide.read((BOX[0] - 40, BOX[1] - 40, BOX[0] + 40, BOX[1] + 40), (80, 80))
     rows, columns = np.nonzero(found)
@@ -102,7 +102,7 @@ def test_black_between_the_scanned_areas_is_neither_fluorescence_nor_tissue(tmp_
 def test_pale_fat_is_tissue_and_the_glass_beside_it_is_not(patch):
     """At 4 microns a pixel, with a patch classifier's patches and with a dense head's tiles."""
     with open_slide(DATA / "slides/tcga-a1-a0sb-pale-fat.png") as slide:
-        found = survey(View(slide, (4, 4), 4), (patch, patch)).tissue
+        found = survey_slide(View(slide, (4, 4), 4), (patch, patch)).tissue
     found = np.asarray(Image.fromarray(found).resize(slide.size))
     assert found[420:860, 250:730].mean() > 0.95
     assert found[:100].mean() < 0.01
@@ -129,7 +129,7 @@ def test_imagejs_calibration_is_read(tmp_path, picture, unit, pixels_a_unit):
 def test_a_patch_that_records_another_scale_than_the_models_is_refused(model, tmp_path):
     options = {"resolution": (4, 4), "metadata": {"unit": "micron"}}
     tifffile.imwrite(tmp_path / "a.tif", tissue("pink", 112, 112), imagej=True, **options)
-    with pytest.raises(TissuefitError, match=r"a\.tif: records 0\.25.*--mpp"):
+    with pytest.raises(TissuefitError, match=r"a\.tif: records 0\.25.*`mpp`"):
         model.predict(tmp_path / "a.tif")
     assert model.predict(tmp_path / "a.tif", mpp=0.25).labels == ["pink"]
 

@@ -12,7 +12,7 @@ from benchmarks.mosaic import write_slide
 from tests.helpers import damage_tile, needs_data, tissue, write_with_bounds
 from tissuefit import TissuefitError
 from tissuefit.data.example import Scan, SlidePatch
-from tissuefit.data.patches import Item, cuts
+from tissuefit.data.patches import ImageRequest, read_patches
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.view import View
 
@@ -158,7 +158,7 @@ def test_fitting_and_mapping_see_the_same_colours_and_ignore_the_profile(model):
     path = DATA / "slides" / "luna-1065626.svs"
     stored = openslide.OpenSlide(path).read_region((7800, 6270), 0, (224, 224))
     patch = SlidePatch(Scan(path, (0.5, 0.5), 0.5, ""), 7800, 6270, (224, 224))
-    [cut] = cuts([Item(pickle.loads(pickle.dumps(patch)))], (224, 224))
+    [cut] = read_patches([ImageRequest(pickle.loads(pickle.dumps(patch)))], (224, 224))
     assert stored.info["icc_profile"]
     assert np.array_equal(cut.patches[0], stored.convert("RGB"))
     assert model.info()["icc_profiles"] == "ignored"
@@ -168,8 +168,8 @@ def test_fitting_and_mapping_see_the_same_colours_and_ignore_the_profile(model):
 @pytest.mark.parametrize(
     ("name", "refusal"),
     [
-        ("tcga-cr-7395-01a-01-ts1.svs", "no usable scale.*--mpp"),
-        ("openslide-boxes.tiff", "352.8 microns per pixel, which is not.*--mpp"),
+        ("tcga-cr-7395-01a-01-ts1.svs", "no usable scale.*`mpp`"),
+        ("openslide-boxes.tiff", "352.8 microns per pixel, which is not.*`mpp`"),
         ("camelyon-jpeg.dcm", r"28\.97 microns.*coarser than the model's 0\.5"),
         ("fluor-test3-DAPI.ndpi", "not a brightfield scan"),
     ],

@@ -1,7 +1,7 @@
 import pytest
 
 from tissuefit import TissuefitError
-from tissuefit.slides.scale import StatedScale, step_for
+from tissuefit.slides.scale import StatedScale, downsample_for
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def test_a_slides_scale(recorded, stated, force, expected):
 
 @pytest.mark.parametrize("stated", [0.25, 0, -1, float("nan"), float("inf"), 353])
 def test_a_contradictory_or_absurd_scale_is_refused(stated):
-    with pytest.raises(TissuefitError, match="--mpp"):
+    with pytest.raises(TissuefitError, match="`mpp`"):
         StatedScale(stated).of("a.svs", (0.5, 0.5))
 
 
@@ -28,7 +28,7 @@ def test_a_contradictory_or_absurd_scale_is_refused(stated):
     ("source", "model", "step"), [(None, None, 1), (0.25, 0.5, 2), (2, 0.5, 0.25), (0.499, 0.5, 1)]
 )
 def test_steps(source, model, step):
-    assert step_for("a.svs", source, model) == step
+    assert downsample_for("a.svs", source, model) == step
 
 
 @pytest.mark.parametrize(
@@ -41,4 +41,4 @@ def test_steps(source, model, step):
 )
 def test_a_scale_is_never_guessed(source, model, remedy):
     with pytest.raises(TissuefitError, match=f"a.svs.*{remedy}"):
-        step_for("a.svs", source, model)
+        downsample_for("a.svs", source, model)

@@ -5,7 +5,7 @@ from benchmarks.datasets import DATA
 from tests.helpers import needs_data
 from tissuefit.slides import tissue as tissue_module
 from tissuefit.slides.readers import open_slide
-from tissuefit.slides.survey import survey
+from tissuefit.slides.survey import survey_slide
 from tissuefit.slides.tissue import find_tissue
 from tissuefit.slides.view import View
 
@@ -115,7 +115,7 @@ def test_blocks_leave_no_seams(monkeypatch):
 )
 def test_real_pen_marks_are_not_tissue(name, pen, clear, mpp):
     with open_slide(DATA / "slides" / name) as slide:
-        found = survey(View(slide, (mpp, mpp), 0.5), (224, 224)).tissue
+        found = survey_slide(View(slide, (mpp, mpp), 0.5), (224, 224)).tissue
         x, y = (np.array([*pen, clear]) / slide.size * found.shape[::-1]).astype(int).T
     assert found[y, x].tolist() == [False] * len(pen) + [True]
 
@@ -126,6 +126,6 @@ def test_real_pen_marks_are_not_tissue(name, pen, clear, mpp):
 )
 def test_haematoxylin_and_dab_are_not_ink(name):
     with open_slide(DATA / "slides" / name) as slide:
-        found = survey(View(slide, slide.mpp, 0.5), (224, 224))
+        found = survey_slide(View(slide, slide.mpp, 0.5), (224, 224))
     assert found.ink == 0
     assert found.tissue.sum() > 1000

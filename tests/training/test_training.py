@@ -6,9 +6,9 @@ import torch
 import tissuefit
 from tests.helpers import OwnNet, tissue
 from tissuefit import TissuefitError, Training
-from tissuefit.data.augmenting import VARIANTS, varied
+from tissuefit.data.augmentation import AUGMENTATIONS, augment_patch
 from tissuefit.training import loop
-from tissuefit.training.pool import Pool, split
+from tissuefit.training.patch_store import PatchStore, split_patches
 
 
 @pytest.fixture
@@ -93,8 +93,10 @@ def test_a_killed_run_resumes_to_the_same_model(fit, monkeypatch, saves_within_e
 
 def test_validation_is_by_group_and_is_neither_balanced_nor_augmented():
     labels = np.repeat([0, 1], [80, 20])
-    groups, pool = [f"patient {n % 10}" for n in range(100)], Pool(None, np.arange(100), "")
-    found = split(pool, labels, groups, np.ones(100, bool), 0.2, balance=True, augment=True, seed=0)
+    groups, pool = [f"patient {n % 10}" for n in range(100)], PatchStore(None, np.arange(100), "")
+    found = split_patches(
+        pool, labels, groups, np.ones(100, bool), 0.2, balance=True, augment=True, seed=0
+    )
     trained, held = found.training[:, 0], found.validation[:, 0]
     assert (found.kind, np.bincount(labels[held]).tolist()) == ("by group", [16, 4])
     assert not {groups[n] for n in trained} & {groups[n] for n in held}
@@ -104,13 +106,13 @@ def test_validation_is_by_group_and_is_neither_balanced_nor_augmented():
 
 def test_the_augmentations_are_the_papers():
     patch = tissue("pink", 100, 100)
-    found = [varied(patch, variant) for variant in range(len(VARIANTS))]
+    found = [augment_patch(patch, variant) for variant in range(len(AUGMENTATIONS))]
     turned = [np.rot90(patch, turns) for turns in range(4)]
     assert np.array_equal(found[:7], [*turned, patch[:, ::-1], patch[::-1], patch.swapaxes(0, 1)])
     assert np.array_equal(found[7][10:, 10:], patch[:90, :90])
     ramp = np.tile(np.arange(100, dtype=np.uint8)[:, None, None], (1, 60, 3))
-    assert [varied(ramp, variant)[0, 0, 0] for variant in (8, 9, 10)] == [5, 10, 15]
-    assert {varied(ramp, variant).shape for variant in range(11)} == {ramp.shape}
+    assert [augment_patch(ramp, variant)[0, 0, 0] for variant in (8, 9, 10)] == [5, 10, 15]
+    assert {augment_patch(ramp, variant).shape for variant in range(11)} == {ramp.shape}
 
 
 def test_a_users_module_is_trained_as_a_copy(train, unseen):
@@ -123,5 +125,5 @@ def test_a_users_module_is_trained_as_a_copy(train, unseen):
 
 
 def test_a_run_that_diverges_says_what_to_change(fit):
-    with pytest.raises(TissuefitError, match="Lower --learning-rate"):
+    with pytest.raises(TissuefitError, match="Lower `learning_rate`"):
         fit(learning_rate=1e30)

@@ -1,6 +1,7 @@
 """The commands. Each imports the library when it runs, so that --help answers at once."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -92,17 +93,22 @@ def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -
     printing.cache(tissuefit.cache_info())
 
 
-for command in (
-    *(demo, fitting.fit, predict, studies.evaluate, slides.map_slides, fitting.update),
-    *(
-        studies.compare,
-        studies.reproduce,
-        studies.download,
-        slides.embed,
-        slides.studio,
-        export,
-        info,
-        cache,
-    ),
-):
-    app.command(command.__name__.removesuffix("_slides"))(command)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo,
+    "fit": fitting.fit,
+    "predict": predict,
+    "evaluate": studies.evaluate,
+    "map": slides.map_slides,
+    "update": fitting.update,
+    "compare": fitting.compare,
+    "reproduce": studies.reproduce,
+    "download": studies.download,
+    "embed": slides.embed,
+    "studio": slides.studio,
+    "export": export,
+    "bundle": fitting.bundle,
+    "info": info,
+    "cache": cache,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_command)

@@ -7,6 +7,7 @@ import sys
 import warnings
 
 from tissuefit.cli.commands import app
+from tissuefit.common.arguments import command_line_messages
 from tissuefit.common.errors import TissuefitError
 
 
@@ -19,7 +20,7 @@ def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("tissuefit")
     log.setLevel(logging.INFO)
     log.handlers = [logging.StreamHandler()]
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), command_line_messages():
         warnings.showwarning = lambda message, *_, **__: _say("Warning", message)
         try:
             app(arguments, prog_name="tissuefit")

@@ -5,16 +5,13 @@ from __future__ import annotations
 import csv
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import tissuefit
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.outputs import check_writable
-
-if TYPE_CHECKING:
-    from tissuefit.data.labelled import SelectionOptions
 
 _DATA = (
     "Slides with annotation files beside them, a folder of images, masks and classes.csv, a table "
@@ -50,10 +47,11 @@ ForceMpp = Annotated[
     bool, Option("--force-mpp", help="Use --mpp even where a slide records another scale.")
 ]
 PatchSize = Annotated[
-    int | None, Option(metavar="PIXELS", help="The side of a patch. From slides: 224.")
+    int | None, Option(metavar="PIXELS", help="The side of a patch. The default for slides is 224.")
 ]
 TargetMpp = Annotated[
-    float | None, Option(metavar="MPP", help="Microns per pixel of a patch. From slides: 0.5.")
+    float | None,
+    Option(metavar="MPP", help="The model's microns per pixel. The default for slides is 0.5."),
 ]
 KeepInk = Annotated[bool, Option("--keep-ink", help="Count the colours of pen as tissue.")]
 
@@ -73,12 +71,15 @@ Encoder = Annotated[
         "hf-hub: name, or a local folder or safetensors file.",
     ),
 ]
-Levels = Annotated[str | None, Option(metavar="SIZES", help="The pyramid, such as 224,160,112.")]
+Levels = Annotated[
+    str | None,
+    Option(metavar="SIZES", help="The sizes to which a patch is resized, such as 224,160,112."),
+]
 Int8 = Annotated[bool, Option(help="Quantise the encoders that lose nothing by it.")]
 Fast = Annotated[
     bool, Option("--fast", help="Fit in about half the time, for a little less accuracy.")
 ]
-METHODS = "auto (our best), fast, pdbl, handcrafted, transfer, finetune or scratch."
+METHODS = "auto (the most accurate), fast, pdbl, handcrafted, transfer, finetune or scratch."
 Classifier = Annotated[
     str | None,
     Option(
@@ -88,8 +89,10 @@ Classifier = Annotated[
     ),
 ]
 NewModel = Annotated[Path, Option("--output", "-o", metavar="MODEL.tfit", help="Where to write.")]
-Bundle = Annotated[bool, Option("--bundle", help="Include the encoder's weights.")]
-Summary = Annotated[bool, Option(help="Include the summary that update merges with.")]
+Bundle = Annotated[bool, Option("--bundle", help="Include the encoder's weights, for use offline.")]
+KeepSummary = Annotated[
+    bool, Option(help="Include the statistics that update needs to add more data.")
+]
 
 Magnification = Annotated[
     str | None, Option(metavar="X", help="For BreakHis: 40, 100, 200, 400, or all to pool them.")
@@ -97,7 +100,7 @@ Magnification = Annotated[
 Binary = Annotated[bool, Option("--binary", help="For BreakHis: benign or malignant.")]
 Balance = Annotated[bool, Option("--balance", help="Undersample each class to the smallest.")]
 Augment = Annotated[bool, Option("--augment", help="Add ten altered copies of each image.")]
-Seed = Annotated[int, Option(metavar="N", help="For all that is random.")]
+Seed = Annotated[int, Option(metavar="N", help="The seed of everything that is random.")]
 Epochs = Annotated[int | None, Option(metavar="N", help="Training: epochs. The default is 50.")]
 LearningRate = Annotated[
     float | None, Option(metavar="RATE", help="Training: the default is 0.001.")
@@ -121,7 +124,8 @@ def selection(
     max_per_class: int,
     magnification: str | None,
     binary: bool,
-) -> SelectionOptions:
+) -> dict[str, Any]:
+    """The options that choose labels, as keyword arguments for the library."""
     return {
         "mpp": mpp,
         "force_mpp": force_mpp,

@@ -6,10 +6,15 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tissuefit.common.colours import hex_code
+from tissuefit.common.wording import counted
+
+if TYPE_CHECKING:
+    from tissuefit.mapping.summary import MapSummary
 
 Facts = dict[str, Any]
 
@@ -32,21 +37,21 @@ def facts(values: Facts) -> str:
 
 
 def fitted(written: list[Path], model: Facts, expected: object) -> None:
-    counts = zip(model["classes"], model["training_images"], strict=True)
-    width, height = model["patch_size"]
+    slides = counted(model["training_slides"], "slide")
     scale = f" at {model['mpp']:g} microns per pixel" if model["mpp"] else ""
-    slides = _count(model["training_slides"], "slide")
     if model["dense_head"] and model["training_slides"]:
         print(f"Fitted on the labels of {slides}: {', '.join(model['classes'])}.")
     else:
-        images = _count(sum(model["training_images"]), "image")
-        origin = f", from {slides}" * bool(model["training_slides"])
-        print(f"Fitted on {images} of {width} x {height} pixels{scale}{origin}:")
+        width, height = model["patch_size"]
+        patches = f"{counted(sum(model['training_images']), 'patch')} of {width} x {height} pixels"
+        origin = f"{slides}, as " if model["training_slides"] else ""
+        counts = zip(model["classes"], model["training_images"], strict=True)
+        print(f"Fitted on {origin}{patches}{scale}:")
         print("  " + ", ".join(f"{name} {count:,}" for name, count in counts))
     if not scale:
         print("The model has no scale. To map scanned slides, fit it with --mpp.")
     print("Wrote", " and ".join(map(str, written)))
-    print(expected or "No images could be held out. To learn its accuracy, evaluate it on others.")
+    print(expected or "No patches could be held out. To learn its accuracy, evaluate it on others.")
     if expected and model["training_slides"] and not model["dense_head"]:
         print(
             "That is for single patches. To score its maps, evaluate it on other labelled slides."
@@ -56,58 +61,67 @@ def fitted(written: list[Path], model: Facts, expected: object) -> None:
 def predicted(output: Path, labels: list[str], unfamiliar: int) -> None:
     print(", ".join(f"{name} {count:,}" for name, count in Counter(labels).most_common()))
     if unfamiliar:
-        print(f"Unlike any training image, and so only guessed: {unfamiliar:,} of {len(labels):,}")
+        print(
+            f"Unlike the training patches, so their labels are guesses: {unfamiliar:,} of "
+            f"{len(labels):,}"
+        )
     print(f"Wrote {output}")
 
 
-def mapped(output: Path, summaries: dict[str, Facts]) -> None:
-    from tissuefit.mapping.withholding import EXPLANATIONS
+def mapped(output: Path, summaries: Mapping[str, Facts]) -> None:
+    from tissuefit.mapping.summary import MapSummary
 
     for name, summary in summaries.items():
-        scaled = summary["mpp_x"] is not None
-        unit, key, form = ("mm2", "area_mm2", ",.3f") if scaled else ("px", "area_px", ",")
-        smallest = summary["smallest_structure_um" if scaled else "smallest_structure_px"]
-        if summary["tissue_area_px"] is None:
-            print(f"{name}: NA, as it has no region with tissue")
-            continue
-        place = (
-            "" if summary["regions"] is None else f" in {_count(len(summary['regions']), 'region')}"
+        lines = _map_lines(
+            output / name, MapSummary.from_json(summary), in_full=len(summaries) == 1
         )
-        pen = f", without {summary[f'ink_{key}']:{form}} under pen" * bool(summary["ink_area_px"])
-        print(
-            f"{name}: {summary[f'tissue_{key}']:{form}} {unit} of tissue{place}{pen}, resolved "
-            f"down to structures of {smallest:.0f} {'microns' if scaled else 'px'}"
-        )
-        if share := summary["unfamiliar_share"]:
-            fate = (
-                "counted as best guesses" if summary["keep_unfamiliar"] else "in no class or ratio"
-            )
-            print(
-                f"  Unfamiliar: {summary[f'unfamiliar_{key}']:{form}} {unit} ({share:.1%}), {fate}"
-            )
-        if len(summaries) == 1 and summary.get("empty_area_px"):
-            print(f"  Empty space: {summary[f'empty_{key}']:{form}} {unit}, in no class or ratio")
-        if len(summaries) == 1 and any(
-            areas["partial_share"] for areas in summary["classes"].values()
-        ):
-            width = max(map(len, summary["classes"]))
-            print(f"  {'':{width}}{f'top class, {unit}':>20}{f'weighted, {unit}':>20}")
-            for label, areas in summary["classes"].items():
-                cells = (
-                    f"{areas[kind + key]:>12{form}}{_percent(areas[kind + 'share']):>8}"
-                    for kind in ("", "weighted_")
-                )
-                print(f"  {label:{width}}{''.join(cells)}")
-        if explanation := EXPLANATIONS.get(summary["status"]):
-            print(f"  A share or ratio is NA, as {explanation}.")
-        if len(summaries) == 1 and summary["suggestions"]:
-            file = f"suggestions{'.scene-*' * (len(summary['scenes']) > 1)}.geojson"
-            print(f"  To label next: the regions in {output / name / file}")
+        print(*lines, sep="\n")
     maps = output / next(iter(summaries)) if len(summaries) == 1 else f"{len(summaries)} maps"
-    tables = [name for name in ("areas.csv", "patients.csv") if (output / name).exists()]
-    print(
-        f"Wrote {maps}, {', '.join(str(output / t) for t in tables)} and {output / 'cohort.html'}"
-    )
+    tables = [output / name for name in ("areas.csv", "patients.csv") if (output / name).exists()]
+    print(f"Wrote {maps}, {', '.join(map(str, tables))} and {output / 'cohort.html'}")
+
+
+def _map_lines(folder: Path, summary: MapSummary, *, in_full: bool) -> Iterator[str]:
+    from tissuefit.mapping.withholding import EXPLANATIONS
+
+    slide, areas, facts, unit = summary.slide, summary.areas, summary.map, summary.slide.unit
+    if not areas.is_measured:
+        yield f"{folder.name}: NA, as it has no region with tissue"
+        return
+    number = "{:,.3f}".format if unit == "mm2" else "{:,}".format
+    tissue = f"{number(areas.area('tissue', unit))} {unit} of tissue"
+    if facts.regions is not None:
+        tissue += f" in {counted(len(facts.regions), 'region')}"
+    if slide.ink_area_px:
+        ink = slide.ink_area_mm2 if unit == "mm2" else slide.ink_area_px
+        tissue += f", without {number(ink)} under pen"
+    smallest = f"{facts.smallest_structure_px} px"
+    if facts.smallest_structure_um:
+        smallest = f"{facts.smallest_structure_um:.0f} microns"
+    yield f"{folder.name}: {tissue}, resolved down to structures of {smallest}"
+
+    if areas.unfamiliar_share:
+        fate = (
+            "counted as best guesses"
+            if summary.settings.keep_unfamiliar
+            else "in no class or ratio"
+        )
+        area = f"{number(areas.area('unfamiliar', unit))} {unit} ({areas.unfamiliar_share:.1%})"
+        yield f"  Unfamiliar: {area}, {fate}"
+    if in_full and areas.empty_area_px:
+        yield f"  Empty space: {number(areas.area('empty', unit))} {unit}, in no class or ratio"
+    if in_full and any(figures.partial_share for figures in areas.classes.values()):
+        width = max(map(len, areas.classes))
+        yield f"  {'':{width}}{f'top class, {unit}':>20}{f'weighted, {unit}':>20}"
+        for name, figures in areas.classes.items():
+            top = f"{number(figures.area('', unit)):>12}{_percent(figures.share):>8}"
+            weighted = f"{number(figures.area('weighted_', unit)):>12}"
+            yield f"  {name:{width}}{top}{weighted}{_percent(figures.weighted_share):>8}"
+    if explanation := EXPLANATIONS.get(areas.status):
+        yield f"  A share or ratio is NA, as {explanation}."
+    if in_full and facts.suggestions:
+        file = "suggestions.scene-*.geojson" if len(slide.scenes) > 1 else "suggestions.geojson"
+        yield f"  To label next: the regions in {folder / file}"
 
 
 def embedded(output: Path, files: dict[str, Path]) -> None:
@@ -116,7 +130,7 @@ def embedded(output: Path, files: dict[str, Path]) -> None:
 
 def cache(facts: Facts) -> None:
     size, limit = facts["bytes"] / 1e9, facts["limit_bytes"] / 1e9
-    print(f"{facts['folder']}: {size:.2f} of {limit:g} GB, in {_count(facts['entries'], 'file')}")
+    print(f"{facts['folder']}: {size:.2f} of {limit:g} GB, in {counted(facts['entries'], 'file')}")
 
 
 def demo(output: Path, summaries: dict[str, Facts]) -> None:
@@ -152,10 +166,6 @@ def _command(*words: object) -> str:
 
 def _percent(share: float | None) -> str:
     return "NA" if share is None else f"{share:.1%}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _lines(value: object) -> list[str]:

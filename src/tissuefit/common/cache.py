@@ -9,7 +9,7 @@ from typing import Any
 
 import platformdirs
 
-from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.errors import TissuefitError, explain_errors
 from tissuefit.common.outputs import remove_abandoned_scratch, staged_file
 
 _GIGABYTES = 20
@@ -24,12 +24,12 @@ def folder() -> Path:
 def limit() -> int:
     text = os.environ.get("TISSUEFIT_CACHE_GB") or _GIGABYTES
     remedy = "Give a number of gigabytes, or unset it."
-    with explained(f"TISSUEFIT_CACHE_GB={text} is no size", remedy, ValueError, OverflowError):
+    with explain_errors(f"TISSUEFIT_CACHE_GB={text} is no size", remedy, ValueError, OverflowError):
         return max(int(float(text) * 1e9), 0)
 
 
-def entry(suffix: str, *identity: object) -> Path:
-    """Where the thing with this identity is kept. Asking counts as using it."""
+def entry_path(suffix: str, *identity: object) -> Path:
+    """The cache file for the thing with this identity. It is marked as recently used."""
     path = folder() / (hashlib.sha256(repr(identity).encode()).hexdigest()[:32] + suffix)
     with suppress(OSError):
         os.utime(path)
@@ -43,20 +43,40 @@ def store(path: Path, content: bytes) -> None:
 
 
 def make_room(coming: int = 0) -> None:
-    """Past the limit, the entries that were used longest ago go."""
-    _keep(limit() - coming)
+    """Remove the least recently used entries until ``coming`` more bytes fit within the limit."""
+    _evict_down_to(limit() - coming)
 
 
 def cache_info() -> dict[str, Any]:
-    """The cache's ``folder``, its ``entries``, their ``bytes`` and its ``limit_bytes``."""
+    """Describe the cache of compiled encoders and features.
+
+    Returns:
+        A dict with the cache's ``folder``, its number of ``entries``, their size in ``bytes``,
+        and its ``limit_bytes``.
+
+    Raises:
+        TissuefitError: If the environment variable ``TISSUEFIT_CACHE_GB`` is not a number.
+
+    Example:
+        >>> sorted(tissuefit.cache_info())
+        ['bytes', 'entries', 'folder', 'limit_bytes']
+    """
     sizes = [status.st_size for status in _entries().values()]
     facts = str(folder()), len(sizes), sum(sizes), limit()
     return dict(zip(("folder", "entries", "bytes", "limit_bytes"), facts, strict=True))
 
 
 def clear_cache() -> None:
-    """Remove all that tissuefit put in the cache's folder, and nothing else."""
-    _keep(-1)
+    """Remove everything that tissuefit put in its cache folder, and nothing else.
+
+    Models and results are not affected. The next run compiles its encoders again.
+
+    Example:
+        >>> tissuefit.clear_cache()
+        >>> tissuefit.cache_info()["entries"]
+        0
+    """
+    _evict_down_to(-1)
 
 
 def _entries() -> dict[Path, os.stat_result]:
@@ -68,7 +88,7 @@ def _entries() -> dict[Path, os.stat_result]:
     return found
 
 
-def _keep(most: int) -> None:
+def _evict_down_to(most: int) -> None:
     held = 0
     for file, status in sorted(_entries().items(), key=lambda item: -item[1].st_mtime):
         held += status.st_size

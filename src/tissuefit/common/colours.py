@@ -39,7 +39,7 @@ def class_colours(count: int) -> list[Colour]:
 
 
 def assign_colours(classes: Sequence[str], stated: Mapping[str, Colour]) -> dict[str, Colour]:
-    """Each class's stated colour, or a default one if it has none or an earlier class has it."""
+    """A colour for each class: its stated one, or a default if that is missing or already taken."""
     chosen: dict[str, Colour] = {}
     for name, colour in stated.items():
         if name in classes and colour not in chosen.values():

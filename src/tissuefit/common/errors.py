@@ -18,15 +18,15 @@ class OutputError(TissuefitError):
 
 
 class SplitError(TissuefitError):
-    """There are too few images or groups to both train and test."""
+    """There are too few patches or groups to both train and test."""
 
 
 class SlidesFailedError(TissuefitError):
     """Some slides of a batch failed, and the others were finished.
 
     Attributes:
-        failures: A message for each.
-        finished: What the call would have returned for the others.
+        failures: A message for each slide that failed.
+        finished: What the call would have returned for the slides that were finished.
     """
 
     def __init__(self, failures: list[str], finished: dict[str, Any]) -> None:
@@ -37,14 +37,14 @@ class SlidesFailedError(TissuefitError):
         return " ".join(self.failures)
 
 
-def reason(error: BaseException) -> str:
+def short_reason(error: BaseException) -> str:
     """A library's exception as a short phrase that fits inside one of our messages."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.splitlines()[0][:200].rstrip(".")
 
 
 @contextmanager
-def explained(
+def explain_errors(
     problem: str,
     remedy: str,
     *kinds: type[BaseException],
@@ -56,4 +56,4 @@ def explained(
     except TissuefitError:
         raise
     except kinds as error:
-        raise as_a(f"{problem} ({reason(error)}). {remedy}") from error
+        raise as_a(f"{problem} ({short_reason(error)}). {remedy}") from error

@@ -2,11 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from tissuefit.common.errors import TissuefitError, reason
+from tissuefit.common.errors import TissuefitError, short_reason
+from tissuefit.common.frames import is_dataframe
 from tissuefit.common.types import PathLike
+from tissuefit.common.wording import short_list
 
 MAX_DEPTH = 50
 #: Files that lie beside images and slides, and that nobody expects to be read as one.
@@ -18,20 +21,20 @@ _COMPANIONS = (
 _ZARR_MARKS = (".zgroup", "zarr.json")
 
 
-def as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+def as_list(values: Any) -> list[Any]:
+    """Several values as a list. One path, name, table or other object becomes a list of one."""
+    is_several = isinstance(values, Iterable) and not isinstance(values, str)
+    return list(values) if is_several and not is_dataframe(values) else [values]
 
 
-def existing(path: PathLike) -> Path:
+def existing_path(path: PathLike) -> Path:
+    """The path, with ``~`` expanded. Raises ``TissuefitError`` if nothing is there."""
+    if not isinstance(path, str | os.PathLike):
+        raise TissuefitError(f"Expected the path of a file or folder, but got {type(path)}.")
     path = os.path.expanduser(path)
     if not os.path.exists(path):
         raise TissuefitError(f"{path}: no such file or folder. Check the path.")
     return Path(path)
-
-
-def some(names: Sequence[str]) -> str:
-    """A list that is short enough for a message."""
-    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
 
 
 def is_clutter(name: str) -> bool:
@@ -50,17 +53,17 @@ def is_zarr(path: Path) -> bool:
 
 
 def is_folder(path: Path) -> bool:
-    """A Zarr store is one image, and so is not a folder to search."""
+    """Whether a path is a folder to search. A Zarr store is not, because it is one image."""
     return path.is_dir() and not is_zarr(path)
 
 
-def children(folder: Path) -> list[Path]:
-    """What a folder holds, in name order, without clutter."""
+def list_folder(folder: Path) -> list[Path]:
+    """The contents of a folder in name order, without hidden and system files."""
     try:
         return [folder / name for name in sorted(os.listdir(folder)) if not is_clutter(name)]
     except OSError as error:
         raise TissuefitError(
-            f"{folder}: cannot be listed ({reason(error)}). Check its permissions."
+            f"{folder}: cannot be listed ({short_reason(error)}). Check its permissions."
         ) from error
 
 
@@ -70,14 +73,14 @@ def files_under(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
         return
     if len(_above) > MAX_DEPTH:
         raise TissuefitError(f"{folder}: is over {MAX_DEPTH} folders deep. Move the files up.")
-    for child in children(folder):
+    for child in list_folder(folder):
         if is_folder(child):
             yield from files_under(child, (*_above, real))
         else:
             yield child
 
 
-def search(
+def search_folder(
     folder: Path,
     suffixes: Collection[str],
     kind: str,
@@ -96,7 +99,7 @@ def search(
     left_out = sorted(set(files) - set(found))
     if others := [file.name for file in left_out if not is_companion(file)]:
         warnings.warn(
-            f"{folder}: left out {some(others)}, as not a known kind of {kind}.", stacklevel=2
+            f"{folder}: left out {short_list(others)}, as not a known kind of {kind}.", stacklevel=2
         )
     return found
 
@@ -105,15 +108,15 @@ def is_companion(file: Path) -> bool:
     return file.suffix.lower() in _COMPANIONS or file.name.upper() == "DICOMDIR"
 
 
-def gather(
+def find_files(
     sources: Iterable[PathLike],
     suffixes: Collection[str],
     kind: str,
     is_wanted: Callable[[Path], bool] = lambda file: False,
 ) -> list[Path]:
-    """The files that were named, and what ``search`` finds in the folders that were."""
+    """The files that were named, and the matching files inside the folders that were named."""
     return [
         file
-        for path in map(existing, sources)
-        for file in (search(path, suffixes, kind, is_wanted) if is_folder(path) else [path])
+        for path in map(existing_path, sources)
+        for file in (search_folder(path, suffixes, kind, is_wanted) if is_folder(path) else [path])
     ]

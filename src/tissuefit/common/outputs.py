@@ -9,37 +9,39 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from tissuefit.common.errors import OutputError, TissuefitError, explained
+from tissuefit.common.arguments import argument
+from tissuefit.common.errors import OutputError, TissuefitError, explain_errors
 
 #: How the names of our scratch folders start. Those of slides are cleared by the next run.
 SCRATCH, SLIDE_SCRATCH = ".tissuefit-", ".tissuefit-slide-"
-#: It names the computer and the process that made it.
+#: The name of a scratch folder identifies the computer and the process that made it.
 _SCRATCH_NAME = re.compile(rf"{re.escape(SCRATCH)}(?:([0-9a-f]{{8}})-(\d{{1,9}})-)?[0-9a-f]{{8}}")
 _ABANDONED_SECONDS = 24 * 3600
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|[-+]")
 
 
-def destination(path: Path) -> Path:
-    """Where a path leads. Left as typed, ``absent/../file`` would seem not to exist."""
+def resolve_path(path: Path) -> Path:
+    """The absolute path, with links followed. Unresolved, ``absent/../file`` would seem absent."""
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def check_writable(path: Path, *, overwrite: bool) -> None:
     """Refuse, before any work is done, a file that cannot be written or would be lost."""
-    with explained(f"{path}: cannot be written", "Choose another place.", OSError):
-        target = destination(path)
+    with explain_errors(f"{path}: cannot be written", "Choose another place.", OSError):
+        target = resolve_path(path)
         if target.is_dir():
             raise TissuefitError(f"{path}: is a folder. Give the name of a file to write.")
         if target.exists() and not overwrite:
             raise TissuefitError(
-                f"{path}: already exists. Choose another name, or pass --overwrite to replace it."
+                f"{path}: already exists. Choose another name, or pass "
+                f"{argument('overwrite', True)} to replace it."
             )
         folder = next((parent for parent in target.parents if parent.exists()), target.parent)
         probe = _unused_name(folder)
@@ -47,18 +49,19 @@ def check_writable(path: Path, *, overwrite: bool) -> None:
         probe.unlink()
 
 
-def writing(path: Path) -> AbstractContextManager[None]:
-    remedy = "Free some space or go elsewhere."
-    return explained(f"{path}: cannot be written", remedy, OSError, as_a=OutputError)
+def explain_write_errors(path: Path) -> AbstractContextManager[None]:
+    """Turn an ``OSError`` in the block into a message that names this path."""
+    remedy = "Free some space, or write to another disk."
+    return explain_errors(f"{path}: cannot be written", remedy, OSError, as_a=OutputError)
 
 
 @contextmanager
-def made(folder: Path) -> Iterator[Path]:
-    """Make a folder, and remove again whatever of it is new and is left empty."""
+def created_folder(folder: Path) -> Iterator[Path]:
+    """Create a folder for the block. Afterwards, remove any new folder that is still empty."""
     created: list[Path] = []
     try:
-        with writing(folder):
-            folder = destination(folder)
+        with explain_write_errors(folder):
+            folder = resolve_path(folder)
             created = [path for path in (folder, *folder.parents) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
         yield folder
@@ -69,7 +72,7 @@ def made(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def staged(folder: Path, prefix: str = SCRATCH) -> Iterator[Path]:
+def staged_folder(folder: Path, prefix: str = SCRATCH) -> Iterator[Path]:
     """Yield a scratch folder whose files move into ``folder`` if the block succeeds.
 
     Each file appears whole, and other files in ``folder`` are left alone. After a failure
@@ -77,28 +80,31 @@ def staged(folder: Path, prefix: str = SCRATCH) -> Iterator[Path]:
     """
     with _scratch(folder, prefix) as scratch:
         yield scratch
-        for file in _flushed(scratch):
+        for file in _flush_files(scratch):
             os.replace(file, scratch.parent / file.name)
 
 
 @contextmanager
-def staged_set(folder: Path, seal: str) -> Iterator[Path]:
-    """As ``staged``, for files that belong together. The ``seal`` is there only if all are."""
-    folder = destination(folder)
+def staged_together(folder: Path, marker: str) -> Iterator[Path]:
+    """Yield a scratch folder for files that belong together, and then move them into ``folder``.
+
+    The file named ``marker`` is moved last, so it is present only if all the others are.
+    """
+    folder = resolve_path(folder)
     with _scratch(folder.parent, SLIDE_SCRATCH) as scratch:
         yield scratch
-        files = _flushed(scratch)
+        files = _flush_files(scratch)
         if not folder.exists():
             scratch.rename(folder)
             return
-        (folder / seal).unlink(missing_ok=True)
-        for file in sorted(files, key=lambda file: file.name == seal):
+        (folder / marker).unlink(missing_ok=True)
+        for file in sorted(files, key=lambda file: file.name == marker):
             os.replace(file, folder / file.name)
 
 
 @contextmanager
 def _scratch(folder: Path, prefix: str) -> Iterator[Path]:
-    with made(folder) as place, writing(folder):
+    with created_folder(folder) as place, explain_write_errors(folder):
         if prefix == SCRATCH:
             remove_abandoned_scratch(place)
         scratch = _unused_name(place, prefix)
@@ -109,8 +115,8 @@ def _scratch(folder: Path, prefix: str) -> Iterator[Path]:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _flushed(folder: Path) -> list[Path]:
-    """Its files, once they would outlast a power cut."""
+def _flush_files(folder: Path) -> list[Path]:
+    """Force a folder's files onto the disk, so that they outlast a power cut, and list them."""
     files = sorted(folder.iterdir())
     for file in filter(Path.is_file, files):
         with file.open("r+b") as opened:
@@ -122,7 +128,7 @@ def _flushed(folder: Path) -> list[Path]:
 def staged_file(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield a scratch path that becomes ``path`` if the block succeeds."""
     check_writable(path, overwrite=overwrite)
-    with staged(path.parent) as scratch:
+    with staged_folder(path.parent) as scratch:
         yield scratch / path.name
 
 
@@ -137,15 +143,6 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer.writerows([_inert(cell) for cell in row] for row in rows)
 
 
-def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """Write a table with every column that any row has, and fractions to six places."""
-    header = list(dict.fromkeys(key for row in rows for key in row))
-    cells = (map(row.get, header) for row in rows)
-    write_csv(
-        path, header, ([round(c, 6) if isinstance(c, float) else c for c in row] for row in cells)
-    )
-
-
 def write_json(path: Path, content: object, *, indent: int | None = 2) -> None:
     path.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n", encoding="utf-8")
 
@@ -153,10 +150,10 @@ def write_json(path: Path, content: object, *, indent: int | None = 2) -> None:
 def _inert(cell: object) -> object:
     if cell is None:
         return "NA"
-    runs = (
+    is_formula = (
         isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell)
     )
-    return f"'{cell}" if runs else cell
+    return f"'{cell}" if is_formula else cell
 
 
 def _unused_name(folder: Path, prefix: str = SCRATCH) -> Path:

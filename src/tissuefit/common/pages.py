@@ -1,9 +1,14 @@
 """HTML pages from templates, in which users' text stays text."""
 
+import base64
+import io
 from collections.abc import Mapping
 from typing import Any
 
+from PIL import Image
+
 from tissuefit.common.colours import hex_code
+from tissuefit.common.types import Pixels
 
 
 def render_page(template: str, model: Mapping[str, Any] | None, /, **values: object) -> str:
@@ -26,3 +31,9 @@ def render_page(template: str, model: Mapping[str, Any] | None, /, **values: obj
     pairs = zip(model["classes"], model["colors"], strict=True) if model else ()
     colours = {name: hex_code(colour) for name, colour in pairs}
     return pages.get_template(template).render({"colours": colours, **values}, model=model)
+
+
+def data_url(pixels: Pixels) -> str:
+    """An RGB image as a JPEG that can go inside a page."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from tissuefit.common.cores import cores
+from tissuefit.common.cores import usable_cores
 
 #: Enough to feed a GPU. Beyond it, Python's own share of the work is the limit.
 _MAX_THREADS = 32
@@ -14,7 +14,7 @@ def prefetch[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result]:
     """``map(work, items)`` in order, with threads working a few items ahead."""
-    threads = min(cores(), _MAX_THREADS)
+    threads = min(usable_cores(), _MAX_THREADS)
     if threads == 1:
         yield from map(work, items)
         return

@@ -1,37 +1,42 @@
-"""Slides with the areas of their classes, from drawn outlines or from masks."""
+"""Reading slides with the areas of their classes, from drawn outlines or from masks."""
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import shapely
 
 from tissuefit.common.colours import Colour
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.inputs import existing, some
+from tissuefit.common.inputs import existing_path
 from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Size
-from tissuefit.data.classes import Renaming, check_count
+from tissuefit.common.wording import short_list
+from tissuefit.data.classes import ClassRenaming, check_count
 from tissuefit.data.example import Example, Scan, SlidePatch
 from tissuefit.data.groups import group_key
+from tissuefit.data.labelled_images import MaskedImage, MaskedImages
 from tissuefit.data.mask_files import is_mask
 from tissuefit.data.masks import MaskReader
-from tissuefit.data.slide_list import Listed
+from tissuefit.data.slide_list import ListedSlide
 from tissuefit.data.table import column_name
 from tissuefit.slides.annotations.files import read_annotations, untrained
-from tissuefit.slides.annotations.layers import Layers, settle
+from tissuefit.slides.annotations.layers import Layers, resolve_overlaps
+from tissuefit.slides.annotations.mask_image import MaskImage, as_mask_image, read_mask_image
 from tissuefit.slides.annotations.shapes import Area, Shape, areas_of, is_ignored
 from tissuefit.slides.glass import check_brightfield
 from tissuefit.slides.readers import open_slide, stem_of
 from tissuefit.slides.scale import StatedScale
+from tissuefit.slides.slide import Slide
+from tissuefit.slides.source import SlideSource
 from tissuefit.slides.view import View
 
-#: Of a class's area. Less than this is the sliver between two outlines that were meant to meet.
+#: An overlap under this share of a class's area is a sliver between outlines that should meet.
 _SLIVER = 0.001
 
 
@@ -60,103 +65,170 @@ class AnnotatedSlide(NamedTuple):
         return Example(box, label, self.group, self.columns, not self.has_patient)
 
 
-class _Drawing(NamedTuple):
-    """A slide's shapes in its own pixels, of which ``steps`` span one of the model's."""
+class _SlideShapes(NamedTuple):
+    """A slide's labels as they were drawn, in its full-resolution pixels.
 
-    listed: Listed
+    Attributes:
+        size: The slide's width and height in the model's pixels.
+        pixel_size: The width and height of one of the model's pixels, in the slide's.
+        is_one_mask: Whether the shapes come from a single mask, whose classes cannot overlap.
+    """
+
     scan: Scan
     size: Size
-    steps: tuple[float, float]
+    pixel_size: tuple[float, float]
     shapes: list[Shape]
+    is_one_mask: bool
+    patient: str | None
+    columns: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, view: View, shapes: list[Shape], is_one_mask: bool, patient: str | None) -> Self:
+        _check_brightfield(view, shapes)
+        scan = Scan(view.slide.source, view.mpp, view.model_mpp, view.slide.fingerprint())
+        return cls(scan, view.size, view.pixel_size, shapes, is_one_mask, patient)
 
 
 def read_slides(
-    slides: Sequence[Listed], stated: StatedScale, model_mpp: float | None, rename: Renaming
-) -> list[AnnotatedSlide]:
-    """The slides that have any label. Warns of the shapes that were left unused."""
-    files = [file for slide in slides for file in slide.annotations or ()]
-    masks = MaskReader([existing(file) for file in files if is_mask(file)], rename)
-    unused: dict[str, Counter[str]] = defaultdict(Counter)
-    annotated = []
-    drawings = (_read(slide, stated, model_mpp, rename, masks, unused) for slide in slides)
-    with progress("Reading annotations", len(slides)) as advance:
-        for group, (drawing, layers) in zip(
-            _groups(slides), prefetch(_with_layers, drawings), strict=True
-        ):
-            _warn_of_conflicts(layers, drawing.listed.path)
-            annotated.append(_annotated(drawing, layers.classes, group))
-            advance(1)
-    masks.check_any_labelled()
-    for kind, counts in unused.items():
-        warnings.warn(f"Left out {counts.total():,} {kind}, in {some(list(counts))}.", stacklevel=2)
-    check_count({name for slide in annotated for name in slide.areas}, str(slides[0].path.parent))
-    return _with_one_group_for_each_scan([slide for slide in annotated if slide.areas])
-
-
-def _with_one_group_for_each_scan(slides: Sequence[AnnotatedSlide]) -> list[AnnotatedSlide]:
-    """Copies of a scan share a group, so that one is never tested by a fold that learnt another."""
-    firsts: dict[str, AnnotatedSlide] = {}
-    for slide in sorted(slides, key=lambda slide: not slide.has_patient):
-        first = firsts.setdefault(slide.scan.fingerprint, slide)
-        if slide.has_patient and group_key(slide.group) != group_key(first.group):
-            raise TissuefitError(
-                f"{slide.scan.path}: is the same scan as {first.scan.path}, but they are given to "
-                f"the patients {slide.group!r} and {first.group!r}. Correct the table."
-            )
-    return [
-        slide._replace(group=first.group, has_patient=first.has_patient)
-        for slide in slides
-        for first in [firsts[slide.scan.fingerprint]]
-    ]
-
-
-def _read(
-    listed: Listed,
+    slides: Sequence[ListedSlide],
     stated: StatedScale,
     model_mpp: float | None,
-    rename: Renaming,
-    masks: MaskReader,
-    unused: dict[str, Counter[str]],
-) -> _Drawing:
-    files, shapes = listed.annotations or (), []
-    with open_slide(listed.path) as slide:
-        view = View(slide, stated.of(slide.path, slide.mpp), model_mpp)
-        for file in map(existing, files):
-            if is_mask(file):
-                shapes += masks.shapes(file, listed, slide.size)
-                continue
-            annotations = read_annotations(file)
-            placed = annotations.on(slide)
-            outside = Counter({"shapes outside their slide": sum(s.area.is_empty for s in placed)})
-            for kind, count in (annotations.unused + untrained(placed) + outside).items():
-                unused[kind][file.name] += count
-            shapes += [_renamed(shape, rename, file) for shape in placed if not shape.area.is_empty]
-        _check_brightfield(view, shapes)
-        scan = Scan(slide.path, view.mpp, model_mpp, slide.fingerprint())
-    return _Drawing(listed, scan, view.size, view.steps, shapes)
+    rename: ClassRenaming,
+) -> list[AnnotatedSlide]:
+    """Read slides with their annotation and mask files. Warns of shapes that cannot train."""
+    files = [file for slide in slides for file in slide.annotations or ()]
+    mask_files = [existing_path(file) for file in files if is_mask(file)]
+    masks = MaskReader(lambda: map(read_mask_image, mask_files), rename)
+    unused: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def read(listed: ListedSlide) -> _SlideShapes:
+        files, shapes = [existing_path(file) for file in listed.annotations or ()], []
+        with open_slide(listed.path) as slide:
+            view = View(slide, stated.of(slide.source, slide.mpp), model_mpp)
+            for file in files:
+                if is_mask(file):
+                    shapes += masks.shapes_of_file(file, listed, slide)
+                else:
+                    shapes += _read_outlines(file, slide, rename, unused)
+            is_one_mask = len(files) == 1 and is_mask(files[0])
+            found = _SlideShapes.of(view, shapes, is_one_mask, listed.patient)
+        return found._replace(columns=tuple((column_name(t), cell) for t, cell in listed.columns))
+
+    annotated = _annotate_all(map(read, slides), [slide.path for slide in slides])
+    masks.check_any_labelled()
+    for kind, counts in unused.items():
+        warnings.warn(
+            f"Left out {counts.total():,} {kind}, in {short_list(list(counts))}.", stacklevel=2
+        )
+    check_count({name for slide in annotated for name in slide.areas}, str(slides[0].path.parent))
+    return annotated
 
 
-def _with_layers(drawing: _Drawing) -> tuple[_Drawing, Layers]:
-    files = drawing.listed.annotations or ()
-    if len(files) == 1 and is_mask(files[0]):  # The classes of one mask cannot overlap.
-        return drawing, Layers({str(shape.label): shape.area for shape in drawing.shapes}, {})
-    return drawing, settle(drawing.shapes)
+def read_masked_images(
+    data: MaskedImages, stated: StatedScale, model_mpp: float | None, rename: ClassRenaming
+) -> list[AnnotatedSlide]:
+    """Read images whose masks were given beside them in Python."""
+    images, legend = data
+
+    def mask_of(image: MaskedImage) -> MaskImage:
+        return as_mask_image(image.mask, f"The mask of {image.source}")
+
+    masks = MaskReader(lambda: map(mask_of, images), rename)
+    if legend is None:
+        raise TissuefitError(
+            f"`masks` needs `classes`, to say what their values mean. {masks.describe_values()} "
+            "Pass a dict such as classes={1: 'Tumor', 2: 'Stroma'}. Other values are unlabelled."
+        )
+
+    def read(image: MaskedImage) -> _SlideShapes:
+        with open_slide(image.source) as slide:
+            view = View(slide, stated.of(slide.source, slide.mpp), model_mpp)
+            shapes = masks.shapes(mask_of(image), f"The mask of {image.source}", legend, slide)
+            return _SlideShapes.of(view, shapes, True, image.group)
+
+    annotated = _annotate_all(map(read, images), [image.source for image in images])
+    masks.check_any_labelled()
+    return annotated
 
 
-def _annotated(drawing: _Drawing, areas: dict[str, Area], group: str) -> AnnotatedSlide:
-    listed, scan, size, steps, shapes = drawing
+def _read_outlines(
+    file: Path, slide: Slide, rename: ClassRenaming, unused: dict[str, Counter[str]]
+) -> list[Shape]:
+    """A file's shapes on its slide. Those that cannot train are counted in ``unused``, by kind."""
+    annotations = read_annotations(file)
+    placed = annotations.on(slide)
+    outside = Counter({"shapes outside their slide": sum(s.area.is_empty for s in placed)})
+    for kind, count in (annotations.unused + untrained(placed) + outside).items():
+        unused[kind][file.name] += count
+    return [_renamed(shape, rename, file) for shape in placed if not shape.area.is_empty]
+
+
+def _annotate_all(
+    drawn: Iterable[_SlideShapes], sources: Sequence[SlideSource]
+) -> list[AnnotatedSlide]:
+    """The slides that have any label, with overlaps resolved and with their groups."""
+    annotated = []
+    with progress("Reading annotations", len(sources)) as advance:
+        resolved = prefetch(_with_layers, drawn)
+        for name, (shapes, layers) in zip(_distinct_names(sources), resolved, strict=True):
+            _warn_of_conflicts(layers, shapes.scan.source)
+            if layers.classes:
+                annotated.append(_at_model_scale(shapes, layers.classes, name))
+            advance(1)
+    return _with_one_group_for_each_scan(annotated)
+
+
+def _with_layers(drawn: _SlideShapes) -> tuple[_SlideShapes, Layers]:
+    if drawn.is_one_mask:
+        return drawn, Layers({str(shape.label): shape.area for shape in drawn.shapes}, {})
+    return drawn, resolve_overlaps(drawn.shapes)
+
+
+def _at_model_scale(drawn: _SlideShapes, areas: dict[str, Area], name: str) -> AnnotatedSlide:
+    colours: dict[str, Colour] = {}
+    for shape in drawn.shapes:
+        if shape.colour and shape.label in areas:
+            colours.setdefault(shape.label, shape.colour)
     return AnnotatedSlide(
-        scan,
-        size,
-        {name: shapely.transform(area, lambda xy: xy / steps) for name, area in areas.items()},
-        {s.label: s.colour for s in reversed(shapes) if s.colour and s.label and s.label in areas},
-        group,
-        bool(listed.patient),
-        tuple((column_name(title), cell) for title, cell in listed.columns),
+        drawn.scan,
+        drawn.size,
+        {n: shapely.transform(area, lambda xy: xy / drawn.pixel_size) for n, area in areas.items()},
+        colours,
+        group=drawn.patient or name,
+        has_patient=bool(drawn.patient),
+        columns=drawn.columns,
     )
 
 
-def _warn_of_conflicts(layers: Layers, slide: Path) -> None:
+def _with_one_group_for_each_scan(slides: Sequence[AnnotatedSlide]) -> list[AnnotatedSlide]:
+    """Give copies of a scan one group, so that no fold trains on one copy and tests another."""
+    originals: dict[str, AnnotatedSlide] = {}
+    for slide in sorted(slides, key=lambda slide: not slide.has_patient):
+        original = originals.setdefault(slide.scan.fingerprint, slide)
+        if slide.has_patient and group_key(slide.group) != group_key(original.group):
+            raise TissuefitError(
+                f"{slide.scan.source}: is the same scan as {original.scan.source}, but they are "
+                f"given to the patients {slide.group!r} and {original.group!r}. Give both to one "
+                "patient."
+            )
+    grouped = []
+    for slide in slides:
+        original = originals[slide.scan.fingerprint]
+        grouped.append(slide._replace(group=original.group, has_patient=original.has_patient))
+    return grouped
+
+
+def _distinct_names(sources: Sequence[SlideSource]) -> list[str]:
+    """Each slide's name without its suffix, or its whole path if another slide shares that."""
+    stems = [stem_of(Path(source.name)) for source in sources]
+    uses = Counter(map(group_key, stems))
+    return [
+        stem if uses[group_key(stem)] == 1 else str(source)
+        for stem, source in zip(stems, sources, strict=True)
+    ]
+
+
+def _warn_of_conflicts(layers: Layers, slide: SlideSource) -> None:
     for pair, lost in layers.conflicts.items():
         if lost > _SLIVER * min(layers.classes[name].area for name in pair):
             warnings.warn(
@@ -166,7 +238,7 @@ def _warn_of_conflicts(layers: Layers, slide: Path) -> None:
             )
 
 
-def _renamed(shape: Shape, rename: Renaming, file: Path) -> Shape:
+def _renamed(shape: Shape, rename: ClassRenaming, file: Path) -> Shape:
     if shape.label is None:
         return shape
     label = rename(shape.label, file)
@@ -175,19 +247,9 @@ def _renamed(shape: Shape, rename: Renaming, file: Path) -> Shape:
 
 
 def _check_brightfield(view: View, shapes: Sequence[Shape]) -> None:
-    """From a few spots over the slide and in its shapes, as it may be slow to see whole."""
+    """Check a few spots over the slide and in its shapes. Reading all of it could be slow."""
     spots = list(product(*(np.linspace(0, side, 6)[1:-1] for side in view.size)))
     inside = shapely.point_on_surface(areas_of(shapes[:: len(shapes) // len(spots) + 1]))
-    spots += (shapely.get_coordinates(inside) / view.steps).tolist()
+    spots += (shapely.get_coordinates(inside) / view.pixel_size).tolist()
     corners = np.clip(spots, 0, np.subtract(view.size, 1)).astype(int).tolist()
-    check_brightfield(view.slide.path, np.vstack([view.read(x, y, (16, 16)) for x, y in corners]))
-
-
-def _groups(slides: Sequence[Listed]) -> list[str]:
-    """Its patient, or else its name, with its folder and suffix where two share one."""
-    keys = [group_key(stem_of(slide.path)) for slide in slides]
-    uses = Counter(keys)
-    return [
-        slide.patient or (stem_of(slide.path) if uses[key] == 1 else str(slide.path))
-        for slide, key in zip(slides, keys, strict=True)
-    ]
+    check_brightfield(view.slide.source, np.vstack([view.read(x, y, (16, 16)) for x, y in corners]))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from difflib import SequenceMatcher
 from itertools import combinations
 
+from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 
 #: A mask has 8 bits, and needs one value for glass and one for what is unfamiliar.
@@ -18,20 +19,23 @@ _ALIKE = 0.82
 Merges = Mapping[str, str | Iterable[str]]
 
 
-class Renaming:
+class ClassRenaming:
     """Gives each label as found its final name, or None if it is ignored."""
 
     def __init__(self, merge: Merges | None, ignore: str | Iterable[str] | None) -> None:
         wishes: list[tuple[str, str | None]] = [(old, None) for old in _listed(ignore or ())]
         wishes += [
-            (old, plain_name(new, "--merge"))
+            (old, plain_name(new, argument("merge")))
             for new, olds in (merge or {}).items()
             for old in _listed(olds)
         ]
         self._names: dict[str, str | None] = {}
         for old, new in wishes:
             if self._names.setdefault(old, new) != new:
-                raise TissuefitError(f"--merge and --ignore name {old!r} twice. Name it once.")
+                raise TissuefitError(
+                    f"{argument('merge')} and {argument('ignore')} name {old!r} twice. Name it "
+                    "once."
+                )
         self._ignored = {name for name, new in self._names.items() if new is None}
         self._seen: dict[str, str | None] = {}
 
@@ -42,7 +46,8 @@ class Renaming:
             if name == UNFAMILIAR:
                 warnings.warn(
                     f"{where}: left out {name!r}, which is a map's word for tissue of no class. "
-                    f"If it is a class of yours, rename it: --merge Other={name}.",
+                    "If it is a class of yours, rename it with "
+                    f"{argument('merge', {'Other': name})}.",
                     stacklevel=2,
                 )
             self._seen[label] = None if name in {*self._ignored, UNFAMILIAR} else name
@@ -53,12 +58,12 @@ class Renaming:
         return self._names.get(plain := plain_name(label, label), plain)
 
     def of_model(self, classes: Iterable[str]) -> list[str]:
-        """The final name of each of a model's classes. One that others are merged into stays."""
+        """The final name of each of a model's classes. A class that others join keeps its name."""
         targets = set(self._names.values())
         return [name if name in targets else self._names.get(name) or name for name in classes]
 
     def check_all_found(self, where: str, others: Iterable[str] = ()) -> None:
-        """A mistyped name would otherwise leave a class in, without a word."""
+        """Refuse a merged or ignored name that is not in the data, as it is probably mistyped."""
         found = {plain_name(label, where) for label in self._seen}
         if absent := self._names.keys() - found - {*self._names.values(), *others}:
             raise TissuefitError(
@@ -76,13 +81,14 @@ def check_count(names: Collection[str], where: str) -> None:
 
 
 def check_distinct(names: Collection[str], where: str) -> None:
+    """Refuse class names that differ only in letter case, and warn of those that are close."""
     check_count(names, where)
     alike = []
     for first, second in combinations(sorted(names), 2):
         if first.casefold() == second.casefold():
             raise TissuefitError(
                 f"{where}: the classes {first!r} and {second!r} differ only in letter case. Join "
-                f'them with --merge "{first}={second}", or give them distinct names.'
+                f"them with {argument('merge', {first: second})}, or give them distinct names."
             )
         if _are_alike(first, second):
             alike.append((first, second))
@@ -90,13 +96,13 @@ def check_distinct(names: Collection[str], where: str) -> None:
         pairs = "; ".join(f"{first!r} and {second!r}" for first, second in alike[:5])
         warnings.warn(
             f"These classes have nearly the same name, and were kept apart: {pairs}. If two are "
-            f'one, pass --merge "{alike[0][0]}={alike[0][1]}".',
+            f"one, pass {argument('merge', dict(alike[:1]))}.",
             stacklevel=2,
         )
 
 
 def _are_alike(first: str, second: str) -> bool:
-    """Grade 3 is not Grade 4, CD8+ is not CD8-, and type A is not type B."""
+    """Whether two names look like spellings of one. CD8+ and CD8-, or Grade 3 and 4, do not."""
     marks = [
         re.findall(r"\d+|[+-]$|(?<![^\W_])(?:[a-z]|[ivx]+)$", n.casefold()) for n in (first, second)
     ]
@@ -106,11 +112,13 @@ def _are_alike(first: str, second: str) -> bool:
 
 def _listed(names: str | Iterable[str]) -> list[str]:
     return [
-        plain_name(n, "--merge or --ignore") for n in ([names] if isinstance(names, str) else names)
+        plain_name(n, f"{argument('merge')} or {argument('ignore')}")
+        for n in ([names] if isinstance(names, str) else names)
     ]
 
 
 def plain_name(label: str, where: object) -> str:
+    """A class name in one Unicode form, with no spaces around it."""
     label = unicodedata.normalize("NFC", label.strip())
     if not label or any(unicodedata.category(letter) in {"Cc", "Cs"} for letter in label):
         raise TissuefitError(

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 
 from tissuefit.common.types import Floats, Pixels
+from tissuefit.data.augmentation import blank_glass, jitter_stain, turn_or_flip
 from tissuefit.data.crops import Crop
 from tissuefit.data.label_raster import UNLABELLED
-from tissuefit.data.regions import CROP_SIDE
-from tissuefit.data.variations import blank_glass, jitter_stain, turn_or_flip
+from tissuefit.data.training_regions import CROP_SIDE
 
 _LAYERS = 3
 #: The range of the width of a collage's pieces, in pixels.

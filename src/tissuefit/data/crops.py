@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from tissuefit.common.types import Ints, Pixels
+from tissuefit.data.augmentation import jitter_stain, turn_or_flip
 from tissuefit.data.label_raster import UNLABELLED
-from tissuefit.data.regions import CROP_SIDE, Region
-from tissuefit.data.variations import jitter_stain, turn_or_flip
+from tissuefit.data.training_regions import CROP_SIDE, TrainingRegion
 
 #: The most that a crop is enlarged or shrunk, as a logarithm.
 _MAX_ZOOM = 0.15
@@ -25,7 +25,7 @@ class Crop(NamedTuple):
     labels: Pixels
 
 
-def plain_corner(region: Region) -> tuple[int, int]:
+def plain_corner(region: TrainingRegion) -> tuple[int, int]:
     """Where in a region the crop that is centred on its own square starts."""
     top, left = (
         min(max((part.start + part.stop - CROP_SIDE) // 2, 0), side - CROP_SIDE)
@@ -34,14 +34,14 @@ def plain_corner(region: Region) -> tuple[int, int]:
     return left, top
 
 
-def plain_crop(region: Region) -> Crop:
+def plain_crop(region: TrainingRegion) -> Crop:
     left, top = plain_corner(region)
     window = np.s_[top : top + CROP_SIDE, left : left + CROP_SIDE]
     return Crop(region.pixels[window], region.labels[window])
 
 
 def draw_regions(
-    regions: Sequence[Region], count: int, rng: np.random.Generator
+    regions: Sequence[TrainingRegion], count: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:
     """For each of ``count`` crops, a region and the class to centre on there.
 
@@ -57,7 +57,7 @@ def draw_regions(
     return np.divmod(drawn, UNLABELLED)
 
 
-def augmented_crop(region: Region, label: int, rng: np.random.Generator) -> Crop:
+def augmented_crop(region: TrainingRegion, label: int, rng: np.random.Generator) -> Crop:
     """A crop with some of this class in it: moved, zoomed, turned and restained at random."""
     rows, columns = np.nonzero(region.labels[region.square] == label)
     chosen = rng.integers(len(rows))

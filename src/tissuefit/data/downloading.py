@@ -11,8 +11,8 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from tissuefit.common.errors import TissuefitError, explained
-from tissuefit.common.outputs import check_writable, destination, staged
+from tissuefit.common.errors import TissuefitError, explain_errors
+from tissuefit.common.outputs import check_writable, resolve_path, staged_folder
 from tissuefit.common.progress import progress
 
 _CHUNK = 1 << 20
@@ -70,8 +70,8 @@ def download(name: str, folder: Path) -> list[Path]:
         raise TissuefitError(f"{name}: is not a data set. Choose from {', '.join(DATA_SETS)}.")
     archives = DATA_SETS[name.lower()]
     for archive in archives:
-        if not destination(folder / archive.folder).exists():
-            part = destination(folder / f"{archive.folder}.tissuefit-part")
+        if not resolve_path(folder / archive.folder).exists():
+            part = resolve_path(folder / f"{archive.folder}.tissuefit-part")
             check_writable(part, overwrite=True)
             _fetch(archive, part)
             _unpack(archive, part)
@@ -86,7 +86,7 @@ def _fetch(archive: Archive, part: Path) -> None:
     if have < archive.size:
         request = urllib.request.Request(archive.url, headers={"Range": f"bytes={have}-"})
         with (
-            explained(f"{archive.url}: could not be downloaded", remedy, *kinds),
+            explain_errors(f"{archive.url}: could not be downloaded", remedy, *kinds),
             urllib.request.urlopen(request, timeout=_TIMEOUT) as response,
             progress(f"Downloading {archive.folder}, MB", archive.size // _CHUNK) as advance,
         ):
@@ -115,8 +115,8 @@ def _fetch(archive: Archive, part: Path) -> None:
 def _unpack(archive: Archive, part: Path) -> None:
     damage = (zipfile.BadZipFile, tarfile.TarError, zlib.error, gzip.BadGzipFile, EOFError)
     with (
-        staged(part.parent) as scratch,
-        explained(f"{part}: cannot be unpacked", "Delete it, and run this again.", *damage),
+        staged_folder(part.parent) as scratch,
+        explain_errors(f"{part}: cannot be unpacked", "Delete it, and run this again.", *damage),
         progress(f"Unpacking {archive.folder}"),
     ):
         unpacked = scratch / "all"

@@ -1,19 +1,18 @@
-"""Images, from wherever they come, and their labels."""
+"""A labelled patch, and the places that its pixels can come from."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
-from tissuefit.common.types import Pixels, Size
+from tissuefit.common.types import Size
 from tissuefit.slides.scale import Mpp
+from tissuefit.slides.source import InMemoryImage, SlideSource
 
 
 class Scan(NamedTuple):
-    """A slide at a model's scale. It holds no open file, so it can go to another process."""
+    """A slide with its scale and the model's. It holds no open file, so workers can be sent it."""
 
-    path: Path
+    source: SlideSource
     mpp: Mpp | None
     model_mpp: float | None
     fingerprint: str
@@ -38,32 +37,41 @@ class SlidePatch(NamedTuple):
         return left, top
 
 
-type Source = Path | SlidePatch | Pixels | Image.Image
+type ImageSource = Path | InMemoryImage | SlidePatch
 
 
 class Example(NamedTuple):
-    source: Path | SlidePatch
+    """One labelled patch.
+
+    Attributes:
+        group: The patient or slide that it came from, if that is known.
+        columns: What else its table or its file name says, by column name.
+        group_is_file_name: Whether ``group`` is only a file's name, which another data set may
+            use for another slide.
+    """
+
+    source: ImageSource
     label: str
-    #: The patient or slide that it came from, if known.
     group: str | None
-    #: What else its table or its name says, by column name.
     columns: tuple[tuple[str, str], ...] = ()
-    #: Whether ``group`` is only a file's name, which another data set may use for another slide.
     group_is_file_name: bool = False
 
 
-def file_of(source: Source) -> Path | None:
+def file_of(source: ImageSource) -> Path | None:
+    """The file that holds an image, or None if it is in memory."""
+    holder = source.scan.source if isinstance(source, SlidePatch) else source
+    return holder if isinstance(holder, Path) else None
+
+
+def name_of(source: ImageSource) -> str:
+    """An image's file, or its name if it is in memory."""
+    return str(source.scan.source if isinstance(source, SlidePatch) else source)
+
+
+def with_path(source: ImageSource, change: Callable[[Path], Path]) -> ImageSource:
+    """The same image, with the path of its file changed."""
+    if (file := file_of(source)) is None:
+        return source
     if isinstance(source, SlidePatch):
-        return source.scan.path
-    return source if isinstance(source, Path) else None
-
-
-def moved(source: Source, place: Callable[[Path], Path]) -> Source:
-    """The same image, with its file's path changed."""
-    if isinstance(source, SlidePatch):
-        return source._replace(scan=source.scan._replace(path=place(source.scan.path)))
-    return place(source) if isinstance(source, Path) else source
-
-
-def name_of(source: Source) -> str:
-    return str(file_of(source) or "An image in memory")
+        return source._replace(scan=source.scan._replace(source=change(file)))
+    return change(file)

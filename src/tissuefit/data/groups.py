@@ -1,11 +1,12 @@
-"""What makes two names of a patient, or of any other group, the same."""
+"""Groups are the patients or slides that a split keeps whole. This matches their names."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
 
 from tissuefit.common.types import Ints
-from tissuefit.data.splitting import number
 
 _LEADING_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)")
 _WHOLE_AS_DECIMAL = re.compile(r"^(\d+)[.,]0$")
@@ -20,11 +21,17 @@ def group_key(name: str) -> str:
     return _LEADING_ZEROS.sub("", _WHOLE_AS_DECIMAL.sub(r"\1", name))
 
 
-def number_groups(names: Iterable[str | None]) -> Ints:
-    """A number for each name's group, from 0. Each unknown one is a group of its own."""
-    return number([group_key(name) if name else row for row, name in enumerate(names)])
+def factorize_groups(names: Iterable[str | None]) -> Ints:
+    """A code for each name's group, from 0. Each unknown name is a group of its own."""
+    return factorize([group_key(name) if name else row for row, name in enumerate(names)])
 
 
 def count_groups(names: Iterable[str | None]) -> int:
     """How many groups are known."""
     return len({group_key(name) for name in set(names) if name})
+
+
+def factorize(values: Sequence[Hashable]) -> Ints:
+    """A code for each value, from 0 in order of first appearance. Equal values share a code."""
+    codes: dict[Hashable, int] = {}
+    return np.array([codes.setdefault(value, len(codes)) for value in values], int)

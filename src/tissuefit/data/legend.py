@@ -1,22 +1,27 @@
 """classes.csv: the legend that says which class each value of a mask is."""
 
+from __future__ import annotations
+
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import ImageColor
 
 from tissuefit.common.colours import Colour
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.inputs import children
+from tissuefit.common.inputs import list_folder
 from tissuefit.data.classes import check_count
-from tissuefit.data.table import TABLE_SUFFIXES, Header, Row, read_table
+from tissuefit.data.table import TABLE_SUFFIXES, TableKind, TableRow, read_table
 
-_HEADER = Header(
+if TYPE_CHECKING:
+    import pandas as pd
+
+_HEADER = TableKind(
     required=("value",),
     known=("value", "name", "color", "colour"),
     remedy="Start it with value,name or value,name,color.",
@@ -38,7 +43,9 @@ class LegendRow(NamedTuple):
 
 
 class Legend(NamedTuple):
-    path: Path
+    """The classes of some masks. ``where`` names it in messages."""
+
+    where: str
     rows: list[LegendRow]
 
     def name_of(self, number: int | None, colour: Colour | None) -> str | None:
@@ -55,30 +62,35 @@ class Legend(NamedTuple):
 def find_legend(folders: Iterable[Path]) -> Path | None:
     """The classes table in the first of these folders that has one."""
     for folder in folders:
-        for file in children(folder):
+        for file in list_folder(folder):
             if file.stem.lower() == "classes" and file.suffix.lower() in TABLE_SUFFIXES:
                 return file
     return None
 
 
-def read_legend(path: Path) -> Legend:
-    table = read_table(path, _HEADER)
-    if len(table.rows) > _MAX_ROWS:
+def read_legend(source: Path | pd.DataFrame) -> Legend:
+    table = read_table(source, _HEADER)
+    return legend_from_rows(table.name, table.rows)
+
+
+def legend_from_rows(where: str, table_rows: Sequence[TableRow]) -> Legend:
+    """Parse and check the rows of a legend. ``where`` names it in messages."""
+    if len(table_rows) > _MAX_ROWS:
         raise TissuefitError(
-            f"{path}: has over {_MAX_ROWS:,} rows. Give instance numbers as a range, as in 1-500."
+            f"{where}: has over {_MAX_ROWS:,} rows. Give instance numbers as a range, as in 1-500."
         )
-    rows = [_parse_row(row) for row in table.rows]
-    check_count({row.name for row in rows}, str(path))
+    rows = [_parse_row(row) for row in table_rows]
+    check_count({row.name for row in rows}, where)
     for first, second in combinations(rows, 2):
         if first.name != second.name and _share_a_value(first, second):
             raise TissuefitError(
-                f"{path}: gives one value to both {first.name!r} and {second.name!r}. Give each "
+                f"{where}: gives one value to both {first.name!r} and {second.name!r}. Give each "
                 "value to one class."
             )
-    return Legend(path, rows)
+    return Legend(where, rows)
 
 
-def _parse_row(row: Row) -> LegendRow:
+def _parse_row(row: TableRow) -> LegendRow:
     value, name = row.cells.get("value", ""), row.cells.get("name")
     if not name:
         raise TissuefitError(

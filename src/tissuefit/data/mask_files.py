@@ -44,7 +44,7 @@ def check_not_masks(classes: Mapping[Path, Sequence[Path]]) -> None:
     for folder, images in classes.items():
         sample = images[:: len(images) // _FILES_SAMPLED + 1]
         if folder.name.lower() in {"mask", "masks"} or (
-            _are_masks(sample) and not all(_are_masks(its[:1]) for its in classes.values())
+            _are_masks(sample) and not all(_are_masks(others[:1]) for others in classes.values())
         ):
             raise TissuefitError(
                 f"{folder}: holds masks, and not patches of one class. Put the images in a folder "

@@ -6,23 +6,31 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.inputs import existing, files_under, gather, is_folder, some
+from tissuefit.common.frames import is_dataframe
+from tissuefit.common.inputs import existing_path, files_under, find_files, is_folder
 from tissuefit.common.types import PathLike
+from tissuefit.common.wording import short_list
 from tissuefit.data.groups import group_key
 from tissuefit.data.mask_files import pair_masks
 from tissuefit.data.table import PATH_COLUMNS, PATIENT_COLUMNS, TABLE_SUFFIXES, Table, read_table
 from tissuefit.slides.annotations.pairing import barcodes_of
 from tissuefit.slides.readers import SLIDE_SUFFIXES, is_slide, stem_of, without_parts
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: A slide, a folder of slides, or a table of them.
+type SlideListSource = PathLike | pd.DataFrame
+
 #: Two of the files that ``map`` writes for each slide, by which its folders are known.
 MASK, SUMMARY = "mask.ome.tif", "summary.json"
 _PERSON = re.compile(r"patient|subject|participant|donor|^case|^pid$|^pat_")
 
 
-class Listed(NamedTuple):
+class ListedSlide(NamedTuple):
     """A slide, which need not exist, and what a table says of it."""
 
     path: Path
@@ -32,7 +40,9 @@ class Listed(NamedTuple):
     #: The files in its ``annotations`` and ``regions`` columns. None if it has no such column.
     annotations: tuple[Path, ...] | None = None
     regions: tuple[Path, ...] | None = None
+    #: The file of the table that lists it. A DataFrame has none.
     table: Path | None = None
+    is_in_table: bool = False
 
 
 def is_map_folder(folder: Path) -> bool:
@@ -40,35 +50,42 @@ def is_map_folder(folder: Path) -> bool:
 
 
 def slides_among(files: Iterable[Path]) -> list[Path]:
-    """Without the results of earlier maps, and without the pieces of other slides."""
+    """The files that are slides of their own, and not earlier maps or parts of other slides."""
     by_folder = defaultdict(list)
     for file in files:
         by_folder[file.parent].append(file)
     return [
         file
-        for folder, its in by_folder.items()
+        for folder, in_folder in by_folder.items()
         if not is_map_folder(folder)
-        for file in without_parts(its)
+        for file in without_parts(in_folder)
     ]
 
 
-def list_slides(sources: Iterable[PathLike]) -> list[Listed]:
-    paths = [existing(s) for s in sources]
+def paths_among(sources: Iterable[SlideListSource]) -> list[Path]:
+    """The files and folders among the sources. Each must exist."""
+    return [existing_path(source) for source in sources if not is_dataframe(source)]
+
+
+def list_slides(sources: Sequence[SlideListSource]) -> list[ListedSlide]:
+    """Each slide once, from files, folders and tables. Masks and earlier maps are left out."""
+    paths = paths_among(sources)
     tables = [path for path in paths if path.suffix.lower() in TABLE_SUFFIXES and path.is_file()]
     others = [path for path in paths if path not in tables]
-    found = slides_among(gather(others, SLIDE_SUFFIXES, "slides", is_slide))
+    found = slides_among(find_files(others, SLIDE_SUFFIXES, "slides", is_slide))
     paired = pair_masks(found, [path for path in paths if path.is_dir()])
-    masks = {mask for its in paired.values() for mask in its} - set(paths)
+    masks = {mask for of_slide in paired.values() for mask in of_slide} - set(paths)
     found = [file for file in found if file not in masks]
-    slides = with_tables(found, [read_table(path) for path in tables])
+    frames = [source for source in sources if is_dataframe(source)]
+    slides = join_with_tables(found, [*map(read_table, tables), *map(read_table, frames)])
     if not slides:
         raise TissuefitError("No slides were given, other than the files of earlier maps.")
     return slides
 
 
-def with_tables(found: Sequence[Path], tables: Sequence[Table]) -> list[Listed]:
-    """Each slide once: those of the tables, and then the rest of ``found``."""
-    listed: dict[str, Listed] = {}
+def join_with_tables(found: Sequence[Path], tables: Sequence[Table]) -> list[ListedSlide]:
+    """Each slide once: first those that the tables list, and then the rest of ``found``."""
+    listed: dict[str, ListedSlide] = {}
     spellings: dict[str, str] = {}
     for table in tables:
         for where, slide in _rows(table, found):
@@ -89,22 +106,24 @@ def with_tables(found: Sequence[Path], tables: Sequence[Table]) -> list[Listed]:
                     "spacing or zeros. Spell each patient one way."
                 )
     for path in found:
-        listed.setdefault(os.path.realpath(path), Listed(path))
+        listed.setdefault(os.path.realpath(path), ListedSlide(path))
     slides = list(listed.values())
     unknown = [slide.path.name for slide in slides if slide.patient is None]
     if 0 < len(unknown) < len(slides):
-        warnings.warn(f"{tables[0].path}: gives no patient for {some(unknown)}.", stacklevel=2)
+        warnings.warn(
+            f"{tables[0].name}: gives no patient for {short_list(unknown)}.", stacklevel=2
+        )
     return slides
 
 
-def _rows(table: Table, found: Sequence[Path]) -> Iterator[tuple[str, Listed]]:
+def _rows(table: Table, found: Sequence[Path]) -> Iterator[tuple[str, ListedSlide]]:
     column, patient = table.file_column(SLIDE_SUFFIXES), _patient_column(table)
     others = [
         name for name in table.titles if name not in {column, patient, "annotations", "regions"}
     ]
     by_name: dict[str, list[Path]] | None = None
     is_from_studio = (
-        table.path.name == "labelled.csv" and table.path.with_name("studio.json").exists()
+        Path(table.name).name == "labelled.csv" and (table.folder / "studio.json").exists()
     )
     for row in table.rows:
         if not (cell := row.cells.get(column or "")):
@@ -112,7 +131,7 @@ def _rows(table: Table, found: Sequence[Path]) -> Iterator[tuple[str, Listed]]:
         path = table.file(cell)
         # A bare name, as in a clinical table, or a path on someone's Windows computer.
         if not _is_file(path) and (path.name == cell or PureWindowsPath(cell).drive):
-            by_name = by_name or _by_name(found or _slides_under(table.path.parent))
+            by_name = by_name or _by_name(found or _slides_under(table.folder))
             path, *more = by_name.get(path.name.casefold(), [path])
             if more:
                 raise TissuefitError(
@@ -128,7 +147,7 @@ def _rows(table: Table, found: Sequence[Path]) -> Iterator[tuple[str, Listed]]:
         stated = row.group(patient)
         if is_from_studio and stated in {stem_of(f) for f in (path, *(annotations or ()))}:
             stated = None  # Where no patient was known, release 0.3.0 wrote the slide's own name.
-        yield row.where, Listed(path, stated, columns, annotations, regions, table.path)
+        yield row.where, ListedSlide(path, stated, columns, annotations, regions, table.path, True)
 
 
 def _is_file(path: Path) -> bool:
@@ -140,12 +159,12 @@ def _patient_column(table: Table) -> str | None:
     likelier = [title for name, title in table.titles.items() if _PERSON.search(name)]
     if found == "group" and likelier:  # In a clinical table, a group is as often a treatment.
         raise TissuefitError(
-            f"{table.path}: either 'group' or {likelier[0]!r} could be the patient. Name that "
+            f"{table.name}: either 'group' or {likelier[0]!r} could be the patient. Name that "
             "column patient."
         )
     if found is None and table.titles.keys() - {*PATH_COLUMNS, "annotations", "regions", "scanner"}:
         warnings.warn(
-            f"{table.path}: has no patient column, so each slide stands alone. Name it patient.",
+            f"{table.name}: has no patient column, so each slide stands alone. Name it patient.",
             stacklevel=2,
         )
     return found

@@ -1,105 +1,160 @@
-"""Sorting what was given as DATA into class folders, label tables and annotated slides."""
+"""Sorting labelled data into class folders, tables of patches and annotated slides."""
 
 import os
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.inputs import as_list, children, existing, files_under, is_folder, some
-from tissuefit.common.types import PathLike
-from tissuefit.data.loose import check_not_splits, is_label_table
+from tissuefit.common.frames import is_dataframe
+from tissuefit.common.inputs import as_list, existing_path, files_under, is_folder, list_folder
+from tissuefit.common.wording import short_list
+from tissuefit.data.labelled_images import AnyLabelledData, LabelledPatches, MaskedImages
 from tissuefit.data.mask_files import pair_masks
-from tissuefit.data.slide_list import Listed, is_map_folder, slides_among, with_tables
+from tissuefit.data.patch_folders import check_not_splits, is_label_table
+from tissuefit.data.slide_list import (
+    ListedSlide,
+    SlideListSource,
+    is_map_folder,
+    join_with_tables,
+    paths_among,
+    slides_among,
+)
 from tissuefit.data.table import TABLE_SUFFIXES, Table, read_table
 from tissuefit.slides.annotations import files, pairing
 from tissuefit.slides.readers import is_slide
 
-Data = PathLike | Iterable[PathLike]
 
+class SortedSources(NamedTuple):
+    """Labelled data, sorted by kind.
 
-class Sources(NamedTuple):
-    #: All that was given, for messages.
+    Attributes:
+        where: All that was given, for messages.
+        patch_sources: Folders of class folders, tables of patches, and patches with their labels.
+        slides: Slides that have at least one annotation file or mask file.
+        masked_images: Images whose masks were given in Python.
+    """
+
     where: str
-    #: Folders of class folders, and label tables.
-    loose: list[Path | Table]
-    #: Each with at least one annotation file or mask.
-    slides: list[Listed]
+    patch_sources: list[Path | Table | LabelledPatches]
+    slides: list[ListedSlide]
+    masked_images: MaskedImages | None = None
 
 
-def sort_sources(data: Data) -> Sources:
-    paths = [existing(path) for path in (as_list(data))]
-    if not paths:
+def sort_sources(data: AnyLabelledData) -> SortedSources:
+    """Work out which inputs are patches and which are slides, and find the slides' labels."""
+    if isinstance(data, LabelledPatches):
+        return SortedSources("The images", [data], [])
+    if isinstance(data, MaskedImages):
+        return SortedSources("The images", [], [], data)
+    inputs = [_read_if_table(source) for source in as_list(data)]
+    if not inputs:
         raise TissuefitError("No data was given. Pass class folders, a table or annotated slides.")
-    where = ", ".join(map(str, paths))
+    where = ", ".join(
+        source.name if isinstance(source, Table) else str(source) for source in inputs
+    )
+    paths = [source for source in inputs if isinstance(source, Path)]
     folders = {path: list(files_under(path)) for path in paths if is_folder(path)}
-    named = [path for path in paths if path not in folders]
-    tables = {p: read_table(p) for p in named if p.suffix.lower() in TABLE_SUFFIXES}
-    named = [path for path in named if path not in tables]
-    for path in named:
+    named_files = [path for path in paths if path not in folders]
+    for path in named_files:
         _check_kind(path)
-    slide_tables = [table for table in tables.values() if not is_label_table(table)]
-    inside = [file for its in folders.values() for file in its]
-    drawn = [path for path in named if files.SUFFIX.search(path.name)] + _annotation_files(inside)
-
-    scans, found = [path for path in named if path not in drawn], _slide_files(inside)
-    masks = pair_masks([*scans, *found], list(folders))
-    mask_files = {mask for its in masks.values() for mask in its}
-    for folder, its in folders.items():
-        _check_one_split(folder, mask_files.intersection(its))
-    scans, found = ([file for file in its if file not in mask_files] for its in (scans, found))
-
-    slides: list[Listed] = []
-    if drawn or named or slide_tables or masks:
-        slides = _with_masks(_paired(scans, found, drawn, slide_tables), masks, set(found))
-    used = {
-        file for slide in slides if slide.annotations for file in (slide.path, *slide.annotations)
-    }
-    plain = [folder for folder, its in folders.items() if used.isdisjoint(its)]
-    for folder in plain:
-        _check_no_lost_labels(folder, folders[folder])
-    patches = {file for folder in plain for file in folders[folder]}
-    if bare := [s.path.name for s in slides if not s.annotations and s.path not in patches]:
-        beside = {s.path.parent for s in slides if not s.annotations and s.path not in patches}
-        nearby = [file for folder in sorted(beside) for file in children(folder)]
-        if not any(slide.annotations for slide in slides):
-            raise _unannotated(where, bare, slide_tables, [*inside, *nearby])
-        for file in islice(filter(files.unread_format, [*inside, *nearby]), 1):
-            warnings.warn(
-                f"{file}: holds {files.unread_format(file)} annotations, which are not read.",
-                stacklevel=2,
-            )
-        warnings.warn(f"No annotation file was found for {some(bare)}.", stacklevel=2)
-    slides = [slide for slide in slides if slide.annotations]
-    if unpaired := [str(file) for file in drawn if file not in used and file not in patches]:
-        if not slides:
-            raise _no_slide(unpaired[0])
-        warnings.warn(f"No slide has the name of {some(unpaired)}.", stacklevel=2)
-    loose = [
-        tables.get(p, p) for p in paths if p in plain or (p in tables and is_label_table(tables[p]))
+    slide_tables = [
+        source for source in inputs if isinstance(source, Table) and not is_label_table(source)
     ]
-    return Sources(where, loose, slides)
+
+    slides, annotation_files = _find_labelled_slides(named_files, folders, slide_tables)
+    used = {file for s in slides if s.annotations for file in (s.path, *s.annotations)}
+    class_roots = [folder for folder, contents in folders.items() if used.isdisjoint(contents)]
+    for folder in class_roots:
+        _check_no_lost_labels(folder, folders[folder])
+    used.update(file for folder in class_roots for file in folders[folder])
+
+    annotated = [slide for slide in slides if slide.annotations]
+    if unannotated := [slide.path for slide in slides if slide.path not in used]:
+        nearby = [file for contents in folders.values() for file in contents]
+        nearby += [file for f in sorted({p.parent for p in unannotated}) for file in list_folder(f)]
+        names = [path.name for path in unannotated]
+        if not annotated:
+            raise _no_annotations_error(where, names, slide_tables, nearby)
+        _warn_of_unannotated(names, nearby)
+    if unpaired := [str(file) for file in annotation_files if file not in used]:
+        if not annotated:
+            raise _no_slide_error(unpaired[0])
+        warnings.warn(f"No slide has the name of {short_list(unpaired)}.", stacklevel=2)
+
+    patch_sources: list[Path | Table | LabelledPatches] = [
+        source
+        for source in inputs
+        if source in class_roots or (isinstance(source, Table) and source not in slide_tables)
+    ]
+    return SortedSources(where, patch_sources, annotated)
 
 
-def _paired(
+def _read_if_table(source: object) -> Path | Table:
+    if is_dataframe(source):
+        return read_table(source)
+    if not isinstance(source, str | os.PathLike):
+        raise TissuefitError(
+            f"`data` holds {type(source).__name__}, which is not a path or a DataFrame. For "
+            "images in memory, pass `labels` or `masks` too."
+        )
+    path = existing_path(source)
+    is_table = path.suffix.lower() in TABLE_SUFFIXES and not is_folder(path)
+    return read_table(path) if is_table else path
+
+
+def _find_labelled_slides(
+    named_files: Sequence[Path], folders: Mapping[Path, list[Path]], tables: Sequence[Table]
+) -> tuple[list[ListedSlide], list[Path]]:
+    """The slides, each with any annotation files and masks, and all the annotation files seen."""
+    contents = [file for listing in folders.values() for file in listing]
+    annotation_files = [path for path in named_files if files.SUFFIX.search(path.name)]
+    annotation_files += _annotation_files(contents)
+    named = [path for path in named_files if path not in annotation_files]
+    found = _slide_files(contents)
+
+    masks = pair_masks([*named, *found], list(folders))
+    mask_files = {mask for of_slide in masks.values() for mask in of_slide}
+    for folder, listing in folders.items():
+        _check_one_split(folder, mask_files.intersection(listing))
+    named = [file for file in named if file not in mask_files]
+    found = [file for file in found if file not in mask_files]
+
+    if not (annotation_files or named_files or tables or masks):
+        return [], []
+    slides = _pair_with_annotations(named, found, annotation_files, tables)
+    return _with_masks(slides, masks, set(found)), annotation_files
+
+
+def _warn_of_unannotated(names: Sequence[str], nearby: Iterable[Path]) -> None:
+    if file := next(filter(files.unread_format, nearby), None):
+        warnings.warn(
+            f"{file}: holds {files.unread_format(file)} annotations, which are not read.",
+            stacklevel=2,
+        )
+    warnings.warn(f"No annotation file was found for {short_list(names)}.", stacklevel=2)
+
+
+def _pair_with_annotations(
     named: Sequence[Path], found: Sequence[Path], drawn: Sequence[Path], tables: Sequence[Table]
-) -> list[Listed]:
-    """Slides with their annotation files. What was named on its own is also sought beside it."""
+) -> list[ListedSlide]:
+    """Slides with their annotation files. A file that was named alone has its partner beside it."""
     if len(named) == len(drawn) == 1 and not found and not tables:
-        return [Listed(named[0], annotations=(drawn[0],))]
-    slides = with_tables([*named, *found], tables)
+        return [ListedSlide(named[0], annotations=(drawn[0],))]
+    slides = join_with_tables([*named, *found], tables)
     if absent := [slide for slide in slides if not slide.path.exists()]:
         raise TissuefitError(
-            f"{absent[0].table}: lists {absent[0].path}, which is not a file. Give paths relative "
-            "to the table, or give the slides' folder with it."
+            f"{absent[0].table or 'The DataFrame'}: lists {absent[0].path}, which is not a file. "
+            "Give paths relative to the table, or give the slides' folder with it."
         )
     given = set(found)
     beside_slides = {slide.path.parent for slide in slides if slide.path not in given}
-    nearby = _annotation_files([file for f in sorted(beside_slides) for file in children(f)])
-    pairs, others = _pairs([slide.path for slide in slides], [*drawn, *nearby])
-    slides += [Listed(path) for path in others if not set(pairs.get(path, ())).isdisjoint(drawn)]
+    nearby = _annotation_files([file for f in sorted(beside_slides) for file in list_folder(f)])
+    pairs, others = _pair_by_name([slide.path for slide in slides], [*drawn, *nearby])
+    slides += [
+        ListedSlide(path) for path in others if not set(pairs.get(path, ())).isdisjoint(drawn)
+    ]
     return [
         slide._replace(annotations=slide.annotations or tuple(pairs.get(slide.path, ())))
         for slide in slides
@@ -107,15 +162,19 @@ def _paired(
 
 
 def _with_masks(
-    slides: Sequence[Listed], masks: Mapping[Path, list[Path]], searched: Collection[Path]
-) -> list[Listed]:
+    slides: Sequence[ListedSlide], masks: Mapping[Path, list[Path]], searched: Collection[Path]
+) -> list[ListedSlide]:
     """Add each slide's masks. Those of a slide that was not ``searched`` for lie beside it."""
     beside = {s.path.parent for s in slides if not s.annotations and s.path not in searched}
-    nearby = pair_masks(_slide_files(f for folder in sorted(beside) for f in children(folder)), [])
-    by_place = {os.path.realpath(slide): its for slide, its in {**nearby, **masks}.items()}
+    nearby = pair_masks(
+        _slide_files(f for folder in sorted(beside) for f in list_folder(folder)), []
+    )
+    by_place = {
+        os.path.realpath(slide): of_slide for slide, of_slide in {**nearby, **masks}.items()
+    }
     return [
         slide
-        if slide.table and slide.annotations
+        if slide.is_in_table and slide.annotations
         else slide._replace(
             annotations=(
                 *(slide.annotations or ()),
@@ -127,28 +186,28 @@ def _with_masks(
 
 
 def _check_one_split(root: Path, masks: Iterable[Path]) -> None:
-    """Fitting on a data set's train and test folders together would spoil its test."""
+    """Refuse a data set's train and test folders together, as fitting on both spoils the test."""
     folders = sorted({root / mask.relative_to(root).parts[0] for mask in masks})
     if len(folders) > 1:
         check_not_splits(root, folders)
 
 
-def annotations_near(slides: Sequence[Path], sources: Iterable[PathLike]) -> dict[Path, list[Path]]:
+def annotations_near(
+    slides: Sequence[Path], sources: Iterable[SlideListSource]
+) -> dict[Path, list[Path]]:
     """Each slide's annotation files, from beside it or from the folders that were given."""
-    inside = [
-        file for path in map(existing, sources) if path.is_dir() for file in files_under(path)
-    ]
-    beside = [file for folder in sorted({s.parent for s in slides}) for file in children(folder)]
-    return _pairs(slides, _annotation_files([*inside, *beside]))[0]
+    inside = [file for path in paths_among(sources) if path.is_dir() for file in files_under(path)]
+    beside = [file for folder in sorted({s.parent for s in slides}) for file in list_folder(folder)]
+    return _pair_by_name(slides, _annotation_files([*inside, *beside]))[0]
 
 
-def _pairs(
+def _pair_by_name(
     slides: Sequence[Path], drawn: Sequence[Path]
 ) -> tuple[dict[Path, list[Path]], list[Path]]:
-    """Also returns the other slides that lie beside the files, and to which they may belong."""
+    """Each slide's annotation files, and the other slides beside those files that may own them."""
     known = set(map(os.path.realpath, slides))
     names = {file: files.SUFFIX.sub("", file.name) for file in _distinct(drawn)}
-    siblings = [file for f in sorted({file.parent for file in names}) for file in children(f)]
+    siblings = [file for f in sorted({file.parent for file in names}) for file in list_folder(f)]
     others = [path for path in _slide_files(siblings) if os.path.realpath(path) not in known]
     return pairing.pair([*slides, *others], names), others
 
@@ -165,7 +224,7 @@ def _slide_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def _annotation_files(paths: Iterable[Path]) -> list[Path]:
-    """A map's own regions are a model's guesses, and train only if they are named."""
+    """The files that hold annotations. A map's own regions are guesses, so they are left out."""
     return [
         path
         for path in paths
@@ -186,12 +245,12 @@ def _check_kind(path: Path) -> None:
 
 
 def _check_no_lost_labels(folder: Path, contents: Sequence[Path]) -> None:
-    """A folder in which nothing paired is read as class folders, unless it is plainly not."""
+    """Refuse to read a folder as class folders if it holds annotations that found no slide."""
     _check_no_unread_labels(contents)
     drawn = _annotation_files(contents)
     with_images = {slide.relative_to(folder).parts[:-1][:1] for slide in _slide_files(contents)}
     if drawn and len(with_images - {()}) < 2:
-        raise _no_slide(drawn[0])
+        raise _no_slide_error(drawn[0])
 
 
 def _check_no_unread_labels(contents: Iterable[Path]) -> None:
@@ -200,19 +259,19 @@ def _check_no_unread_labels(contents: Iterable[Path]) -> None:
         files.check_readable(file)
 
 
-def _no_slide(file: object) -> TissuefitError:
+def _no_slide_error(file: object) -> TissuefitError:
     return TissuefitError(
         f"{file}: no slide has its name. Name it after its slide, as in case1.geojson for "
         "case1.svs, and give both."
     )
 
 
-def _unannotated(
+def _no_annotations_error(
     where: str, slides: Sequence[str], tables: Sequence[Table], contents: Sequence[Path]
 ) -> TissuefitError:
     _check_no_unread_labels(contents)
     if_patches = " If they are patches, the table needs path and label columns." * bool(tables)
     return TissuefitError(
-        f"{where}: no annotation file was found for {some(slides)}. Put a .geojson or .xml file "
-        f"of the same name beside each slide, or a mask named as in x_mask.png.{if_patches}"
+        f"{where}: no annotation file was found for {short_list(slides)}. Put a .geojson or .xml "
+        f"file of the same name beside each slide, or a mask named as in x_mask.png.{if_patches}"
     )

@@ -1,8 +1,12 @@
-"""Tables, as spreadsheets and people save them."""
+"""Reading tables: DataFrames, and files as spreadsheets and people save them."""
+
+from __future__ import annotations
 
 import csv
 import datetime
 import io
+import math
+import os
 import re
 import warnings
 import zipfile
@@ -10,9 +14,16 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tissuefit.common.errors import TissuefitError, explained
+import numpy as np
+
+from tissuefit.common.errors import TissuefitError, explain_errors
+from tissuefit.common.frames import is_dataframe
+from tissuefit.common.wording import short_list
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".xlsm"})
 MAX_BYTES = 1 << 30
@@ -22,13 +33,14 @@ PATIENT_COLUMNS = ("patient", "patient_id", "case", "case_id", "group")
 _KNOWN = {*PATH_COLUMNS, *PATIENT_COLUMNS, "label"}
 _SPELLINGS = {name.replace("_", ""): name for name in _KNOWN}
 _HEADER_WITHIN = 50
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_DATAFRAME = "The DataFrame"
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "<na>"}
 
 #: Cells, with the number of their line.
 _Line = tuple[int, list[str]]
 
 
-class Header(NamedTuple):
+class TableKind(NamedTuple):
     """How to recognise the header of one kind of table."""
 
     #: It has at least one of these columns.
@@ -38,7 +50,7 @@ class Header(NamedTuple):
     remedy: str
 
 
-_FILES = Header(
+_FILES = TableKind(
     PATH_COLUMNS,
     _KNOWN,
     "Start it with path,label,group for patches (group is optional), or with path,patient for "
@@ -46,7 +58,7 @@ _FILES = Header(
 )
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     #: The file and line, for messages.
     where: str
     #: By column, with names in lower case and underscores for spaces.
@@ -58,64 +70,103 @@ class Row(NamedTuple):
         return None if cell.lower() in _MISSING else cell
 
     def group(self, column: str | None) -> str | None:
-        """As ``value``, for the name of a patient or group, which may be None."""
+        """A group's name, or None if it is missing. The text "None" is a valid name."""
         cell = self.cells.get(column or "", "")
         return cell if cell.lower() == "none" else self.value(column)
 
 
 class Table(NamedTuple):
-    path: Path
-    #: Each column's name as it was written, under its name in ``Row.cells``.
+    """The rows of a file or a DataFrame, as text.
+
+    Attributes:
+        path: Its file, or None for a DataFrame.
+        titles: Each column's name as it was written, under its name in ``TableRow.cells``.
+    """
+
+    path: Path | None
     titles: dict[str, str]
-    rows: list[Row]
+    rows: list[TableRow]
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return str(self.path or _DATAFRAME)
+
+    @property
+    def folder(self) -> Path:
+        """The folder that its paths are relative to. For a DataFrame, the working directory."""
+        return self.path.parent if self.path else Path()
 
     def column(self, names: Iterable[str]) -> str | None:
-        """The first of these that the table has."""
+        """The first of these columns that the table has."""
         return next((name for name in names if name in self.titles), None)
 
     def file_column(self, suffixes: Collection[str]) -> str | None:
-        """Of the columns that may name files, the first with a suffix, or else the first."""
-        first = self.rows[0].cells
-        whole = (
-            name for name in PATH_COLUMNS if Path(first.get(name, "")).suffix.lower() in suffixes
-        )
-        return self.column([*whole, *PATH_COLUMNS])
+        """The column that names the files. One whose names have a known suffix is preferred."""
+        first_row = self.rows[0].cells
+        with_suffix = [
+            name
+            for name in PATH_COLUMNS
+            if Path(first_row.get(name, "")).suffix.lower() in suffixes
+        ]
+        return self.column([*with_suffix, *PATH_COLUMNS])
 
     def file(self, cell: str) -> Path:
-        return self.path.parent / cell.replace("\\", "/")
+        """The path that a cell names."""
+        return self.folder / os.path.expanduser(cell.replace("\\", "/"))
 
 
-def read_table(path: Path, kind: Header = _FILES) -> Table:
-    """The rows under the header. By default, that is the first line to name a column of files."""
-    if path.stat().st_size > MAX_BYTES:
-        raise TissuefitError(f"{path}: is over 1 GiB. Split it, and give all the parts.")
-    read = _sheet if path.suffix.lower().startswith(".xls") else _text
-    (_, titles), *lines = read(path, kind)
-    repeated = _names(titles)
-    for index, name in enumerate(repeated):
-        if name and (earlier := repeated[:index].count(name)):
+def read_table(source: Path | pd.DataFrame, kind: TableKind = _FILES) -> Table:
+    """Read a text file, a workbook or a DataFrame. By default, it must have a column of files."""
+    if is_dataframe(source):
+        return _table_from_lines(None, _read_dataframe_lines(source, kind), kind)
+    if source.stat().st_size > MAX_BYTES:
+        raise TissuefitError(f"{source}: is over 1 GiB. Split it, and give all the parts.")
+    read = _read_workbook_lines if source.suffix.lower().startswith(".xls") else _read_text_lines
+    return _table_from_lines(source, read(source, kind), kind)
+
+
+def _table_from_lines(path: Path | None, lines: list[_Line], kind: TableKind) -> Table:
+    """The first line is the header. Empty lines and repeats of the header are skipped."""
+    table_name, titles = path or _DATAFRAME, lines[0][1]
+    original_header = _names(titles)
+    for index, name in enumerate(original_header):
+        if name and (earlier := original_header[:index].count(name)):
             if name in kind.known:
-                raise TissuefitError(f"{path}: has two {name} columns. Rename one.")
+                raise TissuefitError(f"{table_name}: has two {name} columns. Rename one.")
             titles[index] += f"_{earlier + 1}"
     header = _names(titles)
     rows = []
-    for number, cells in lines:
-        where = f"{path}, line {number}"
+    for number, cells in lines[1:]:
+        where = f"{table_name}, {'line' if path else 'row'} {number}"
         if any(cells[len(header) :]):
             raise TissuefitError(
                 f"{where}: has more cells than the header. Quote any text with a separator in it."
             )
-        if any(cells) and _names(cells) != repeated:
-            rows.append(Row(where, dict(zip(header, cells, strict=False))))
+        if any(cells) and _names(cells) != original_header:
+            rows.append(TableRow(where, dict(zip(header, cells, strict=False))))
     if not rows:
-        raise TissuefitError(f"{path}: has a header but no rows. Fill it in.")
-    return Table(
-        path, {name: title for name, title in zip(header, titles, strict=True) if name}, rows
-    )
+        raise TissuefitError(f"{table_name}: has a header but no rows. Fill it in.")
+    named_titles = {name: title for name, title in zip(header, titles, strict=True) if name}
+    return Table(path, named_titles, rows)
+
+
+def _read_dataframe_lines(frame: pd.DataFrame, kind: TableKind) -> list[_Line]:
+    """The column names and then the rows, numbered by position. A named index is a column too."""
+    index_names = [name for name in frame.index.names if name and name not in frame.columns]
+    frame = frame.reset_index(index_names) if index_names else frame
+    titles = [str(title).strip() for title in frame.columns]
+    if set(_names(titles)).isdisjoint(kind.required):
+        raise TissuefitError(
+            f"{_DATAFRAME}: has no {kind.required[0]} column. Its columns are "
+            f"{short_list(titles) or 'none'}. Rename the one that you mean."
+        )
+    rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
+    return [(-1, titles), *enumerate([as_text(value) for value in row] for row in rows)]
 
 
 def column_name(title: str) -> str:
-    """In lower case with underscores. A name that we know is found however it is punctuated."""
+    """A title in lower case with underscores. Known names match however they are punctuated."""
     name = "_".join(title.lower().split())
     return _SPELLINGS.get(re.sub(r"[\W_]", "", name), name)
 
@@ -124,7 +175,7 @@ def _names(cells: Sequence[str]) -> list[str]:
     return [column_name(cell) for cell in cells]
 
 
-def _header(lines: Iterable[_Line], kind: Header) -> tuple[int, int] | None:
+def _find_header(lines: Iterable[_Line], kind: TableKind) -> tuple[int, int] | None:
     """How many known names the best line has, and its number. A title may hold one by chance."""
     scored = [
         (len(names.intersection(kind.known)), -number)
@@ -134,11 +185,11 @@ def _header(lines: Iterable[_Line], kind: Header) -> tuple[int, int] | None:
     return (max(scored)[0], -max(scored)[1]) if scored else None
 
 
-def _no_header(path: Path, kind: Header) -> TissuefitError:
+def _no_header_error(path: Path, kind: TableKind) -> TissuefitError:
     return TissuefitError(f"{path}: has no header with a {kind.required[0]} column. {kind.remedy}")
 
 
-def _text(path: Path, kind: Header) -> list[_Line]:
+def _read_text_lines(path: Path, kind: TableKind) -> list[_Line]:
     """The lines from the header on, split by the separator that gives the best header."""
     from bs4 import UnicodeDammit
 
@@ -152,24 +203,28 @@ def _text(path: Path, kind: Header) -> list[_Line]:
         return ((rows.line_num, [cell.strip() for cell in row]) for row in rows)
 
     remedy = 'Save it as "CSV UTF-8", and close any open quotes.'
-    with explained(f"{path}: cannot be read", remedy, OSError, UnicodeError, csv.Error):
+    with explain_errors(f"{path}: cannot be read", remedy, OSError, UnicodeError, csv.Error):
         # Excel marks its Unicode text, and writes its ordinary CSV in the Windows code page.
         decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
         text = decoded.unicode_markup or ""
-        found = {mark: header for mark in ",;\t|" if (header := _header(lines(mark, False), kind))}
+        found = {
+            mark: header for mark in ",;\t|" if (header := _find_header(lines(mark, False), kind))
+        }
         if not found:
-            raise _no_header(path, kind)
+            raise _no_header_error(path, kind)
         delimiter = max(found, key=lambda mark: found[mark][0])
         return [line for line in lines(delimiter, True) if line[0] >= found[delimiter][1]]
 
 
-def _sheet(path: Path, kind: Header) -> list[_Line]:
+def _read_workbook_lines(path: Path, kind: TableKind) -> list[_Line]:
     """The lines from the header on, of the one sheet that has a header."""
     import openpyxl
 
     damage = (OSError, ValueError, KeyError, TypeError, SyntaxError, zipfile.BadZipFile, zlib.error)
     with (
-        explained(f"{path}: cannot be read as a workbook", "Save it again, or as CSV.", *damage),
+        explain_errors(
+            f"{path}: cannot be read as a workbook", "Save it again, or as CSV.", *damage
+        ),
         warnings.catch_warnings(action="ignore"),  # About styles, which do not matter here.
         path.open("rb") as file,
     ):
@@ -178,7 +233,9 @@ def _sheet(path: Path, kind: Header) -> list[_Line]:
         found = {}
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # Programs misstate them.
-            header = _header(_cells(sheet.rows), kind) if sheet.sheet_state == "visible" else None
+            header = (
+                _find_header(_cells(sheet.rows), kind) if sheet.sheet_state == "visible" else None
+            )
             if header:
                 found[sheet.title] = [line for line in _cells(sheet.rows) if line[0] >= header[1]]
     if len(found) > 1:
@@ -187,20 +244,24 @@ def _sheet(path: Path, kind: Header) -> list[_Line]:
             "the one that you mean on its own."
         )
     if not found:
-        raise _no_header(path, kind)
+        raise _no_header_error(path, kind)
     return found.popitem()[1]
 
 
 def _cells(rows: Iterable[Sequence[object]]) -> Iterator[_Line]:
-    return ((number, [_as_typed(cell) for cell in row]) for number, row in enumerate(rows, 1))
+    return ((number, [_cell_text(cell) for cell in row]) for number, row in enumerate(rows, 1))
 
 
-def _as_typed(cell: Any) -> str:
-    value = cell.value
+def _cell_text(cell: Any) -> str:
+    if type(cell.value) is int and set(cell.number_format) == {"0"}:  # An id that is shown as 007.
+        return str(cell.value).zfill(len(cell.number_format))
+    return as_text(cell.value)
+
+
+def as_text(value: object) -> str:
+    """A value as a person would type it into a table. A missing one is empty."""
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, float):
-        return f"{value:.15g}"
-    if type(value) is int and set(cell.number_format) == {"0"}:  # An id that is shown as 007.
-        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else f"{value:.15g}"
     return "" if value is None else str(value).strip()

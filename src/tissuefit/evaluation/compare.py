@@ -9,30 +9,46 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tissuefit.common.errors import TissuefitError
+from tissuefit.common.arguments import argument, for_interface
+from tissuefit.common.errors import SplitError, TissuefitError
 from tissuefit.common.types import Floats, Ints
-from tissuefit.data.augmenting import undersample
+from tissuefit.data.balancing import undersample
 from tissuefit.data.groups import count_groups
-from tissuefit.data.labelled import LabelledSet
-from tissuefit.evaluation import folds
-from tissuefit.evaluation.bench import Bench
-from tissuefit.evaluation.duplicates import Thumbnails, families
-from tissuefit.evaluation.folds import Protocol
-from tissuefit.evaluation.map_comparison import MapOutcome, holds_out_slides, map_outcome
+from tissuefit.data.labelled import LabelledSet, magnifications
+from tissuefit.data.splits import (
+    MAX_FOLDS,
+    Split,
+    column_values,
+    drop_untrainable_classes,
+    group_codes,
+    published_split,
+    restrict_to_same_images,
+    split_by_column,
+    split_by_group,
+    split_by_image,
+)
+from tissuefit.evaluation.cross_validation import CachedCrossValidation
+from tissuefit.evaluation.duplicates import ThumbnailExtractor, find_duplicates
+from tissuefit.evaluation.map_comparison import (
+    HeldOutMaps,
+    cross_validate_method_maps,
+    holds_out_slides,
+)
 from tissuefit.features.methods import NETWORK, method_named
-from tissuefit.model.fitting import check_enough
-from tissuefit.model.plan import Plan
+from tissuefit.model.config import FitConfig
+from tissuefit.model.fit import check_two_classes
 from tissuefit.runtime.devices import choose_device
 from tissuefit.training.settings import Training
 
 DEFAULT_METHODS = ("auto", "pdbl", "handcrafted", "transfer")
+#: The numbers of labels a class at which a learning curve is measured.
 _BUDGETS = (5, 10, 20, 50, 100, 200, 500, 1000)
 _FOLD_COLUMNS = ("fold", "split")
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Design:
+class SplitConfig:
     """How the data is split, and what accuracy is reported by."""
 
     folds: int = 5
@@ -42,53 +58,55 @@ class Design:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.folds, int) and 2 <= self.folds <= folds.MAX_FOLDS):
+        if not (isinstance(self.folds, int) and 2 <= self.folds <= MAX_FOLDS):
             raise TissuefitError(
-                f"--folds {self.folds}: give a number from 2 to {folds.MAX_FOLDS}."
+                f"{argument('folds', self.folds)}: give a number from 2 to {MAX_FOLDS}."
             )
 
 
-class Outcome(NamedTuple):
-    """One method's probabilities for the images that a protocol tests, in its order."""
+class SplitPredictions(NamedTuple):
+    """One method's probabilities for the patches that a split tests, and its time for each."""
 
     probabilities: Floats
     seconds: float
 
 
-class Contest(NamedTuple):
-    """Every method on one set of images."""
+class MethodResults(NamedTuple):
+    """The results of every method on one set of patches. Each dict is by method name.
 
-    #: The magnification, where each was compared apart.
-    subset: str | None
-    bench: Bench
-    #: The first is the one that counts. A second, by image, shows how much that flatters.
-    protocols: list[Protocol]
-    #: By method, and then in the order of the protocols.
-    outcomes: dict[str, list[Outcome]]
-    #: By method, its accuracy with so many labels a class.
-    budgets: dict[str, dict[int, float]]
-    #: Test images, each with a training image of its fold that it is a copy of.
+    Attributes:
+        magnification: For BreakHis, whose magnifications are compared apart.
+        splits: The first is the one that counts. A second, by image, shows how much that flatters.
+        predictions: One for each of the splits.
+        learning_curves: The accuracy with each number of labels a class.
+        duplicates: Pairs of a test patch and a training patch that is a copy of it.
+        maps: The scores of the maps, if the first split holds out whole annotated slides.
+    """
+
+    magnification: str | None
+    validator: CachedCrossValidation
+    splits: list[Split]
+    predictions: dict[str, list[SplitPredictions]]
+    learning_curves: dict[str, dict[int, float]]
     duplicates: list[tuple[int, int]]
-    #: By method, if the first protocol holds out whole annotated slides.
-    maps: dict[str, MapOutcome]
+    maps: dict[str, HeldOutMaps]
 
 
-def plans_for(
-    base: Plan,
+def configs_to_compare(
+    base: FitConfig,
     methods: Sequence[str],
     encoders: Sequence[Any],
     classifiers: Sequence[str | None],
     training: Training | None,
-) -> list[Plan]:
-    """Each method with each encoder and classifier. ``base`` has what they share."""
-    if encoders and not methods:  # One protocol, so that only the encoder differs.
+) -> list[FitConfig]:
+    """Each method with each encoder and classifier. ``base`` has the options that they share."""
+    if encoders and not methods:  # One protocol in float32, so that only the encoder differs.
         device = choose_device(base.device)
-        device += "-f32" * bool(re.fullmatch(r"cpu|cuda[:,\d]*", device))
-        base, methods = (
-            replace(base, levels=base.levels or (224,), int8=False, device=device),
-            ["auto"],
-        )
-    plans = {}
+        if re.fullmatch(r"cpu|cuda[:,\d]*", device):
+            device += "-f32"
+        base = replace(base, levels=base.levels or (224,), int8=False, device=device)
+        methods = ["auto"]
+    configs = {}
     for method, encoder, classifier in product(
         methods or DEFAULT_METHODS, encoders or [None], classifiers or [None]
     ):
@@ -96,7 +114,7 @@ def plans_for(
         trains = defaults.classifier == NETWORK
         if classifier == NETWORK and not trains:
             continue
-        plan = replace(
+        config = replace(
             base,
             method=method,
             encoder=encoder if defaults.encoder else None,
@@ -104,98 +122,146 @@ def plans_for(
             classifier=classifier,
             training=training if trains else None,
         )
-        plans[plan.name, id(plan.encoder)] = plan
-    if not any(plan.trains for plan in plans.values()) and (training or not plans):
-        raise TissuefitError("No method here trains a network. Add --method finetune or scratch.")
-    if encoders and all(plan.encoder is None for plan in plans.values()):
-        raise TissuefitError("No method here has a network. Leave out --encoder.")
-    return list(plans.values())
+        configs[config.name, id(config.encoder)] = config
+    if not any(config.trains for config in configs.values()) and (training or not configs):
+        raise TissuefitError("No method here trains a network. Add the method finetune or scratch.")
+    if encoders and all(config.encoder is None for config in configs.values()):
+        option = for_interface(python="`encoders`", command_line="--encoder")
+        raise TissuefitError(f"No method here has a network. Leave out {option}.")
+    return list(configs.values())
 
 
-def hold_contest(
+def compare_at_each_magnification(
     labelled: LabelledSet,
-    plans: Sequence[Plan],
-    design: Design,
+    configs: Sequence[FitConfig],
+    splitting: SplitConfig,
     sides: Sequence[str] | None,
-    subset: str | None,
-) -> Contest:
-    """``sides`` says of each image whether it trains or tests, if a test set was given."""
-    check_enough(labelled.where, {example.label for example in labelled.examples})
-    for column in design.by:
-        folds.values_of(labelled.examples, column)
-    protocols = _protocols(labelled, design, sides)
-    bench = Bench(labelled)
-    copies = families(
-        bench.features(Thumbnails(labelled.geometry.patch_size), labelled.items()).features
+) -> tuple[list[MethodResults], list[str]]:
+    """Compare each BreakHis magnification apart. Also returns notes on what was left out."""
+    found = magnifications(labelled.examples)
+    if len(found) < 2:
+        return [compare_methods(labelled, configs, splitting, sides, None)], []
+    of_example = [magnifications([example]) for example in labelled.examples]
+    results, notes = [], []
+    if unknown := of_example.count([]):
+        notes.append(f"{unknown:,} images have no magnification, and were left out.")
+    for magnification in found:
+        rows = [row for row, own in enumerate(of_example) if own == [magnification]]
+        own_sides = None if sides is None else [sides[row] for row in rows]
+        try:
+            subset = labelled.subset(rows)
+            results.append(compare_methods(subset, configs, splitting, own_sides, magnification))
+        except SplitError as error:
+            notes.append(f"{magnification}x was left out. {error}")
+    if not results:
+        raise TissuefitError(
+            f"{labelled.where}: {notes[-1]} To pool them, pass {argument('magnification', 'all')}."
+        )
+    return results, notes
+
+
+def with_test_set(training: LabelledSet, test: LabelledSet) -> tuple[LabelledSet, list[str]]:
+    """Both sets as one, and for each example whether it is to train or test."""
+    both = training._replace(
+        examples=training.examples + test.examples, slides=[*training.slides, *test.slides]
     )
-    protocols[0], duplicates = _with_copies_found(protocols[0], copies, labelled)
-    if protocols[1:]:
-        protocols[1] = folds.trainable(folds.alike(protocols[1], protocols[0]), labelled.examples)
-    if len(np.unique(folds.group_codes(labelled.examples)[protocols[0].tested])) == 1:
-        protocols[0].notes.append(
-            "Only one group is tested, so the intervals resample its images and say nothing of "
+    return both, ["train"] * len(training.examples) + ["test"] * len(test.examples)
+
+
+def compare_methods(
+    labelled: LabelledSet,
+    configs: Sequence[FitConfig],
+    splitting: SplitConfig,
+    sides: Sequence[str] | None,
+    magnification: str | None,
+) -> MethodResults:
+    """Cross-validate each configuration. ``sides`` is from ``with_test_set``, if there is one."""
+    check_two_classes(labelled.where, {example.label for example in labelled.examples})
+    for column in splitting.by:
+        column_values(labelled.examples, column)
+    splits = _choose_splits(labelled, splitting, sides)
+    validator = CachedCrossValidation(labelled)
+    thumbnails = ThumbnailExtractor(labelled.geometry.patch_size)
+    copies = find_duplicates(validator.features(thumbnails, labelled.requests()).features)
+    splits[0], duplicates = _without_leaked_copies(splits[0], copies, labelled)
+    main = splits[0]
+    if len(splits) > 1:
+        by_image = restrict_to_same_images(splits[1], main)
+        splits[1] = drop_untrainable_classes(by_image, labelled.examples)
+    if len(np.unique(group_codes(labelled.examples)[main.tested])) == 1:
+        main.notes.append(
+            "Only one group is tested, so the intervals resample its patches and say nothing of "
             "other patients."
         )
-    # Fold by fold, so that a network is trained once for all the classifiers that go on it.
-    trained = [plan for plan in plans if plan.trains]
-    for fold, plan in product([fold for protocol in protocols for fold in protocol.folds], trained):
-        bench.run(plan, fold.train, fold.test)
-    outcomes: dict[str, list[Outcome]] = {}
-    budgets, maps = {}, {}
-    scores_maps = holds_out_slides(labelled, protocols[0])
+    scores_maps = holds_out_slides(labelled, main)
     if labelled.slides and not scores_maps:
-        protocols[0].notes.append(
+        main.notes.append(
             "No whole slide is held out, so methods are ranked by their patches and not their maps."
         )
-    for plan in plans:
-        name = plan.name if plan.name not in outcomes else f"{plan.name} ({len(outcomes) + 1})"
-        _log.info(f"Comparing {name}" + f" at {subset}x" * bool(subset))
-        outcomes[name] = [outcome_of(bench, plan, protocol) for protocol in protocols]
-        budgets[name] = {} if plan.trains else _by_budget(bench, plan, protocols[0])
+
+    # Going fold by fold trains each network once for all the classifiers that go on it.
+    for fold in (fold for split in splits for fold in split.folds):
+        for config in (config for config in configs if config.trains):
+            validator.run(config, fold.train, fold.test)
+
+    results = MethodResults(magnification, validator, splits, {}, {}, duplicates, {})
+    for number, config in enumerate(configs, 1):
+        name = f"{config.name} ({number})" if config.name in results.predictions else config.name
+        _log.info("Comparing %s%s", name, f" at {magnification}x" if magnification else "")
+        results.predictions[name] = [predict_split(validator, config, split) for split in splits]
+        results.learning_curves[name] = (
+            {} if config.trains else _learning_curve(validator, config, main)
+        )
         if scores_maps:
-            maps[name] = map_outcome(labelled, protocols[0], plan, bench.classes)
-    return Contest(subset, bench, protocols, outcomes, budgets, duplicates, maps)
+            results.maps[name] = cross_validate_method_maps(
+                labelled, main, config, validator.classes
+            )
+    return results
 
 
-def outcome_of(bench: Bench, plan: Plan, protocol: Protocol) -> Outcome:
-    trials = [bench.run(plan, fold.train, fold.test) for fold in protocol.folds]
-    seconds = np.average(
-        [t.seconds for t in trials], weights=[len(t.probabilities) for t in trials]
-    )
-    return Outcome(np.vstack([trial.probabilities for trial in trials]), float(seconds))
+def predict_split(
+    validator: CachedCrossValidation, config: FitConfig, split: Split, *, calibrated: bool = True
+) -> SplitPredictions:
+    """The predictions of every fold, in the order of ``split.tested``."""
+    folds = [validator.run(config, f.train, f.test, calibrated=calibrated) for f in split.folds]
+    seconds = np.average([f.seconds for f in folds], weights=[len(f.probabilities) for f in folds])
+    return SplitPredictions(np.vstack([fold.probabilities for fold in folds]), float(seconds))
 
 
-def _protocols(
-    labelled: LabelledSet, design: Design, sides: Sequence[str] | None
-) -> list[Protocol]:
+def _choose_splits(
+    labelled: LabelledSet, splitting: SplitConfig, sides: Sequence[str] | None
+) -> list[Split]:
     examples = labelled.examples
-    if sum(map(bool, (sides, design.hold_out, design.fold_column))) > 1:
-        raise TissuefitError("--test, --hold-out and --fold-column each split the data. Give one.")
+    if sum(map(bool, (sides, splitting.hold_out, splitting.fold_column))) > 1:
+        raise TissuefitError(
+            f"{argument('test')}, {argument('hold_out')} and {argument('fold_column')} each split "
+            "the data. Give one."
+        )
     if sides:
-        return [folds.published(examples, sides)]
+        return [published_split(examples, sides)]
     found = (name for name in _FOLD_COLUMNS if dict(examples[0].columns).get(name))
-    if design.hold_out:
-        first = folds.by_column(examples, design.hold_out)
-    elif column := design.fold_column or next(found, None):
-        first = folds.published(examples, folds.values_of(examples, column))
+    if splitting.hold_out:
+        first = split_by_column(examples, splitting.hold_out)
+    elif column := splitting.fold_column or next(found, None):
+        first = published_split(examples, column_values(examples, column))
         first.notes.insert(0, f"The folds are those of the column {column!r}.")
     elif count_groups(example.group for example in examples) > 1:
-        first = folds.by_group(examples, design.folds, design.seed)
+        first = split_by_group(examples, splitting.folds, splitting.seed)
     else:
-        only = folds.by_image(examples, design.folds, design.seed)
+        only = split_by_image(examples, splitting.folds, splitting.seed)
         only.notes.insert(
             0, "Fewer than two groups are known, so new patients will score lower than this."
         )
         return [only]
-    return [first, folds.by_image(examples, design.folds, design.seed)]
+    return [first, split_by_image(examples, splitting.folds, splitting.seed)]
 
 
-def _with_copies_found(
-    protocol: Protocol, copies: Ints, labelled: LabelledSet
-) -> tuple[Protocol, list[tuple[int, int]]]:
-    """Copies of a fold's test images are taken out of its training, unless it was published so."""
+def _without_leaked_copies(
+    split: Split, copies: Ints, labelled: LabelledSet
+) -> tuple[Split, list[tuple[int, int]]]:
+    """Take copies of a fold's test patches out of its training set, unless it is published."""
     pairs, cleaned = [], []
-    for fold in protocol.folds:
+    for fold in split.folds:
         originals = dict(zip(copies[fold.train].tolist(), fold.train.tolist(), strict=True))
         pairs += [
             (row, originals[copies[row]]) for row in fold.test.tolist() if copies[row] in originals
@@ -204,25 +270,28 @@ def _with_copies_found(
             fold._replace(train=fold.train[~np.isin(copies[fold.train], copies[fold.test])])
         )
     if not pairs:
-        return protocol, pairs
-    found = f"{len(pairs):,} test images have a copy in another fold (see duplicates.csv)"
-    if protocol.name == "published":
-        protocol.notes.append(f"{found}. The split was kept as it is, so it overstates accuracy.")
-        return protocol, pairs
-    protocol.notes.append(f"{found}. Those copies were kept out of training.")
-    return folds.trainable(protocol._replace(folds=cleaned), labelled.examples), pairs
+        return split, pairs
+    found = f"{len(pairs):,} test patches have a copy in another fold (see duplicates.csv)"
+    if split.name == "published":
+        split.notes.append(f"{found}. The split was kept as it is, so it overstates accuracy.")
+        return split, pairs
+    split.notes.append(f"{found}. Those copies were kept out of training.")
+    return drop_untrainable_classes(split._replace(folds=cleaned), labelled.examples), pairs
 
 
-def _by_budget(bench: Bench, plan: Plan, protocol: Protocol) -> dict[int, float]:
-    typical = np.median(
-        [np.median(np.unique(bench.truth[f.train], return_counts=True)[1]) for f in protocol.folds]
-    )
+def _learning_curve(
+    validator: CachedCrossValidation, config: FitConfig, split: Split
+) -> dict[int, float]:
+    """The accuracy with each number of labels a class that is below the typical class's size."""
+    truth = validator.truth
+    class_sizes = [np.unique(truth[fold.train], return_counts=True)[1] for fold in split.folds]
+    typical = np.median([np.median(sizes) for sizes in class_sizes])
     accuracies = {}
     for budget in (budget for budget in _BUDGETS if budget < typical):
-        drawn = [
-            fold._replace(train=fold.train[undersample(bench.truth[fold.train], plan.seed, budget)])
-            for fold in protocol.folds
+        folds = [
+            fold._replace(train=fold.train[undersample(truth[fold.train], config.seed, budget)])
+            for fold in split.folds
         ]
-        predicted = outcome_of(bench, plan, protocol._replace(folds=drawn)).probabilities.argmax(1)
-        accuracies[budget] = float(np.mean(predicted == bench.truth[protocol.tested]))
+        found = predict_split(validator, config, split._replace(folds=folds), calibrated=False)
+        accuracies[budget] = float(np.mean(found.probabilities.argmax(1) == truth[split.tested]))
     return accuracies

@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from tissuefit.common.types import Floats, Ints, Pixels
-from tissuefit.features.handcrafted import Handcrafted
+from tissuefit.features.handcrafted import HandcraftedExtractor
 
 _SIDE = 16
 _ALIKE = 0.97
@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
-class Thumbnails(Handcrafted):
+class ThumbnailExtractor(HandcraftedExtractor):
     """An image's fine detail at a small size, and its mean colour. They are cached as features."""
 
     identity: ClassVar[str] = "thumbnails-2"
@@ -35,8 +35,8 @@ class Thumbnails(Handcrafted):
             yield np.append(detail, cv2.mean(np.ascontiguousarray(patch))[:3]).astype(np.float32)
 
 
-def families(thumbnails: Floats) -> Ints:
-    """A number for each image, which it shares with its copies."""
+def find_duplicates(thumbnails: Floats) -> Ints:
+    """A code for each image, which it shares with its copies."""
     detail, colours = np.hsplit(thumbnails, [_SIDE**2])
     lengths = np.linalg.norm(detail, axis=1, keepdims=True)
     unit = np.where(lengths > _PLAIN * _SIDE, detail / lengths.clip(1e-9), 0).astype(np.float32)

@@ -13,12 +13,13 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Ints, Pixels, Size
 from tissuefit.data.annotated import AnnotatedSlide
-from tissuefit.data.groups import number_groups
+from tissuefit.data.groups import factorize_groups
 from tissuefit.data.label_raster import UNLABELLED, LabelRaster
 from tissuefit.mapping.mapper import map_slide
 from tissuefit.mapping.options import MapOptions
 from tissuefit.model import map_accuracy
 from tissuefit.model.classifier import Classifier
+from tissuefit.model.intervals import jackknife
 from tissuefit.slides.scale import StatedScale
 from tissuefit.slides.slide import Box
 
@@ -65,17 +66,17 @@ def score_maps(
     scored = []
     with progress("Scoring maps", len(slides)) as advance:
         for slide in slides:
-            scored.append(_score(classifier, slide, classes, columns))
+            scored.append(_score_slide(classifier, slide, classes, columns))
             advance(1)
-    if not any(its.confusion.any() for its in scored):
+    if not any(one_map.confusion.any() for one_map in scored):
         raise TissuefitError(
-            f"{slides[0].scan.path}: its labels are under a pixel wide, so no map can be scored. "
+            f"{slides[0].scan.source}: its labels are under a pixel wide, so no map can be scored. "
             "Draw them wider."
         )
-    return [its for its in scored if its.confusion.any()]
+    return [one_map for one_map in scored if one_map.confusion.any()]
 
 
-def _score(
+def _score_slide(
     classifier: Classifier, slide: AnnotatedSlide, classes: Sequence[str], columns: Pixels
 ) -> ScoredMap:
     bounds = shapely.bounds(shapely.get_parts(list(slide.areas.values())))
@@ -84,7 +85,7 @@ def _score(
     scale = StatedScale(mpp[0], force=True) if mpp and mpp[0] == mpp[1] else StatedScale()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(mostly unfamiliar|its areas are NA)")
-        result = map_slide(classifier, slide.scan.path, MapOptions(scale), None, bounds)
+        result = map_slide(classifier, slide.scan.source, MapOptions(scale), None, bounds)
     to_slide = np.divide(result.slide_size, slide.size)
     start = np.floor(bounds[:, :2].min(0) * to_slide + 1e-6).clip(0)
     end = np.minimum(np.ceil(bounds[:, 2:].max(0) * to_slide - 1e-6), result.slide_size)
@@ -92,7 +93,7 @@ def _score(
     left, top, right, bottom = np.append(start / to_slide, (start + extent) / to_slide).tolist()
     box = left, top, right, bottom
 
-    def found_at(size: Size) -> tuple[Ints, Ints]:
+    def mask_indices(size: Size) -> tuple[Ints, Ints]:
         """The rows and columns of the mask under an image of this size that spans the box."""
         across, down = (
             ((first + (np.arange(count) + 0.5) * length / count) / pixel)
@@ -105,14 +106,16 @@ def _score(
         return down, across
 
     size = _shrunk(extent, math.ceil(math.sqrt(extent.prod() / _MAX_POINTS)))
-    truth, (down, across) = LabelRaster(slide.areas, classes).draw(box, size), found_at(size)
+    truth, (down, across) = LabelRaster(slide.areas, classes).draw(box, size), mask_indices(size)
     counts = np.zeros((UNLABELLED + 1, len(classes) + 2))
     for row in range(0, len(truth), _ROWS_AT_ONCE):
         rows = slice(row, row + _ROWS_AT_ONCE)
         found = cv2.LUT(result.mask[down[rows]].take(across, 1), columns)
         pairs = truth[rows].astype(int) * counts.shape[1] + found
         counts += np.bincount(pairs.ravel(), minlength=counts.size).reshape(counts.shape)
-    preview = result.mask[np.ix_(*found_at(_shrunk(extent, max(extent.max() / _PREVIEW_SIDE, 1))))]
+    preview = result.mask[
+        np.ix_(*mask_indices(_shrunk(extent, max(extent.max() / _PREVIEW_SIDE, 1))))
+    ]
     confusion = counts[: len(classes)] * extent.prod() / truth.size
     return ScoredMap(slide, confusion, box, columns[preview])
 
@@ -123,16 +126,19 @@ def _shrunk(extent: Floats, factor: float) -> Size:
 
 
 def groups_of(scored: Sequence[ScoredMap]) -> Ints:
-    return number_groups(its.slide.group for its in scored)
+    return factorize_groups(one_map.slide.group for one_map in scored)
 
 
 def map_metrics(scored: Sequence[ScoredMap], classes: Sequence[str]) -> dict[str, Any]:
     """The content of ``map`` in metrics.json."""
-    confusions, groups = np.array([its.confusion for its in scored]), groups_of(scored)
+    confusions, groups = (
+        np.array([one_map.confusion for one_map in scored]),
+        groups_of(scored),
+    )
     total, (true, found) = confusions.sum(0), map_accuracy.shares(confusions)
     estimates = {
-        name: map_accuracy.estimate(figure, confusions, groups)
-        for name, figure in map_accuracy.FIGURES.items()
+        name: jackknife(figure, confusions, groups)
+        for name, figure in map_accuracy.MAP_METRICS.items()
     }
     ious = map_accuracy.class_ious(confusions)
     with np.errstate(invalid="ignore"):
@@ -147,23 +153,28 @@ def map_metrics(scored: Sequence[ScoredMap], classes: Sequence[str]) -> dict[str
     return {
         **{name: estimate.value for name, estimate in estimates.items()},
         "mean_dice": round(float(np.nanmean(figures["dice"])), 4),
-        "intervals": {name: list(its.interval) for name, its in estimates.items() if its.interval},
+        "intervals": {
+            name: list(estimate.interval)
+            for name, estimate in estimates.items()
+            if estimate.interval
+        },
         "unfamiliar_share": round(float(total[:, -2].sum() / total.sum()), 4),
         "unmapped_share": round(float(total[:, -1].sum() / total.sum()), 4),
         "per_class": {
-            name: {key: its[name] for key, its in by_class.items()} | {"labelled_px": round(area)}
+            name: {key: values[name] for key, values in by_class.items()}
+            | {"labelled_px": round(area)}
             for name, area in zip(classes, total.sum(1).tolist(), strict=True)
         },
         "confusion_matrix": total.round().astype(int).tolist(),
         "images": [
             {
-                "image": its.slide.scan.path.name,
-                "group": its.slide.group,
-                "labelled_px": round(float(its.confusion.sum())),
-                "pixel_accuracy": round(map_accuracy.pixel_accuracy(its.confusion[None]), 4),
+                "image": one_map.slide.scan.source.name,
+                "group": one_map.slide.group,
+                "labelled_px": round(float(one_map.confusion.sum())),
+                "pixel_accuracy": round(map_accuracy.pixel_accuracy(one_map.confusion[None]), 4),
                 "true_shares": map_accuracy.by_class(true[row], classes),
                 "found_shares": map_accuracy.by_class(found[row], classes),
             }
-            for row, its in enumerate(scored)
+            for row, one_map in enumerate(scored)
         ],
     }

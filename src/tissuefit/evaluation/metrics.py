@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from tissuefit.common.types import Floats, Ints
+from tissuefit.common.types import Bools, Floats, Ints
 
 _CONFIDENCE_BINS = 15
 _MAX_ROC_POINTS = 500
 
 
-def score(truth: Ints, probabilities: Floats, classes: Sequence[str]) -> dict[str, Any]:
+def classification_metrics(
+    truth: Ints, probabilities: Floats, classes: Sequence[str]
+) -> dict[str, Any]:
     """``truth`` indexes ``classes``. A figure that the data leaves undefined is None."""
     predicted = probabilities.argmax(1)
     labels = np.arange(len(classes))
@@ -86,3 +88,9 @@ def _calibration_error(correct: Any, confidence: Floats) -> float:
 
 def _defined(value: float) -> float | None:
     return None if np.isnan(value) else float(value)
+
+
+def patient_accuracy(correct: Bools, groups: Ints) -> float:
+    """The mean over patients of the share of their patches that is right (Spanhol et al. 2016)."""
+    codes = np.unique(groups, return_inverse=True)[1]
+    return float(np.mean(np.bincount(codes, correct) / np.bincount(codes)))

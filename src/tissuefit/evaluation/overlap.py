@@ -8,12 +8,16 @@ import numpy as np
 from tissuefit.common.types import Bools
 from tissuefit.data.example import Example, SlidePatch
 from tissuefit.data.groups import group_key
-from tissuefit.model.fingerprints import Fingerprints
+from tissuefit.model.provenance import TrainingProvenance
 
 
 def describe_split(
-    trained_on: Fingerprints, digests: Sequence[bytes], examples: Sequence[Example], correct: Bools
+    trained_on: TrainingProvenance,
+    digests: Sequence[bytes],
+    examples: Sequence[Example],
+    correct: Bools,
 ) -> dict[str, Any]:
+    """The content of ``split`` in metrics.json. ``correct`` says which patches were right."""
     same_image = np.array([trained_on.has_image(digest) for digest in digests])
     groups = [example.group and group_key(example.group) for example in examples]
     known = set(filter(None, groups))
@@ -27,9 +31,9 @@ def describe_split(
 
     found = []
     if same_image.any():
-        found.append(f"{same_image.sum()} of {len(digests)} test images")
+        found.append(f"{same_image.sum()} of {len(digests)} test patches")
     if shared:
-        found.append(f"{len(shared)} of {len(known)} test groups ({same_group.sum()} images)")
+        found.append(f"{len(shared)} of {len(known)} test groups ({same_group.sum()} patches)")
     if found:
         kind = "overlapping"
         statement = (
@@ -43,8 +47,9 @@ def describe_split(
         kind = "by image"
         side = "test" if trained_on.all_grouped else "training"
         statement = (
-            f"Split by image: no test image was trained on, but the {side} data's groups are not "
-            "all known. If the two share patients or slides, new patients will score lower."
+            f"Split by image: no test patch was trained on, but the {side} data's groups are not "
+            "all known. If the two share patients or slides, these figures are too high for new "
+            "patients."
         )
     return {
         "kind": kind,

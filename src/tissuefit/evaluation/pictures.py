@@ -1,19 +1,17 @@
 """Pictures of tissue that go inside a report's page."""
 
-import base64
-import io
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from tissuefit.common.colours import Colour
+from tissuefit.common.pages import data_url
 from tissuefit.common.types import Pixels, Size
 from tissuefit.data.example import SlidePatch
 from tissuefit.data.label_raster import UNLABELLED, LabelRaster
-from tissuefit.data.patches import Item, decode, open_scan
+from tissuefit.data.patches import ImageRequest, decode_image, open_scan
 from tissuefit.evaluation.maps import ScoredMap
 from tissuefit.mapping.overlay import tint
 from tissuefit.model import map_accuracy
@@ -25,7 +23,7 @@ _THUMBNAIL_SIDE = 224
 _SURROUNDINGS = 1.5
 
 
-class Compared(NamedTuple):
+class MapBesideLabels(NamedTuple):
     """A slide beside its labels and its map. The pictures are data URLs."""
 
     title: str
@@ -38,8 +36,8 @@ class Compared(NamedTuple):
 
 def best_median_and_worst(
     scored: Sequence[ScoredMap], colours: Mapping[str, Colour]
-) -> list[Compared]:
-    accuracies = [map_accuracy.pixel_accuracy(its.confusion[None]) for its in scored]
+) -> list[MapBesideLabels]:
+    accuracies = [map_accuracy.pixel_accuracy(one_map.confusion[None]) for one_map in scored]
     order = np.argsort(accuracies)[::-1].tolist()
     titles = {order[len(order) // 2]: "Median", order[-1]: "Worst", order[0]: "Best"}
     compared = []
@@ -47,7 +45,7 @@ def best_median_and_worst(
         slide, _, box, preview = scored[row]
         size = preview.shape[1], len(preview)
         with open_scan(slide.scan) as view:
-            left, top, right, bottom = np.multiply(box, np.tile(view.steps, 2)).tolist()
+            left, top, right, bottom = np.multiply(box, np.tile(view.pixel_size, 2)).tolist()
             tissue = overview(view.slide, size, (left, top, right, bottom))
         labels = LabelRaster(slide.areas, list(colours)).draw(box, size)
         masks = (
@@ -56,16 +54,18 @@ def best_median_and_worst(
         )
         truth, found = (data_url(tint(tissue, mask, list(colours.values()))) for mask in masks)
         title = titles[row] if len(order) > 1 else "The only image"
-        name = slide.scan.path.name
-        compared.append(Compared(title, name, accuracies[row], data_url(tissue), truth, found))
+        name = slide.scan.source.name
+        compared.append(
+            MapBesideLabels(title, name, accuracies[row], data_url(tissue), truth, found)
+        )
     return compared
 
 
-def doubted(item: Item, patch: Size) -> str:
+def picture_of_suspect(request: ImageRequest, patch: Size) -> str:
     """A patch as it is stored, or a box on a slide, outlined in the tissue around it."""
-    box = item.source
+    box = request.source
     if not isinstance(box, SlidePatch):
-        return data_url(_thumbnail(decode(box, item.step or 1)))
+        return data_url(_thumbnail(decode_image(box, request.downsample or 1)))
     with open_scan(box.scan) as view:
         side = round(_SURROUNDINGS * max(*box.size, min(patch)))
         size = min(side, view.size[0]), min(side, view.size[1])
@@ -76,11 +76,6 @@ def doubted(item: Item, patch: Size) -> str:
     cv2.rectangle(picture, ends[0], ends[1], (0, 0, 0), 3)
     cv2.rectangle(picture, ends[0], ends[1], (255, 235, 0), 1)
     return data_url(picture)
-
-
-def data_url(pixels: Pixels) -> str:
-    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _thumbnail(pixels: Pixels) -> Pixels:

@@ -1,184 +1,63 @@
-"""A recipe made runnable. With a warm cache, nothing here imports PyTorch."""
+"""The interface of every feature extractor."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Protocol
 
-import msgspec
-import numpy as np
-import safetensors.numpy
-
-from tissuefit.common import cache
-from tissuefit.common.errors import TissuefitError, explained
-from tissuefit.common.progress import progress
-from tissuefit.common.types import Floats, PathLike, Size
-from tissuefit.data.patches import MIN_SIDE
-from tissuefit.features.catalogue import CATALOGUE, INT8_ARCHITECTURES, canonical_name
-from tissuefit.features.compiled import Compiled
-from tissuefit.features.pathology import published_as
-from tissuefit.features.phantoms import phantoms
-from tissuefit.features.recipe import MAX_LEVEL, MAX_LEVELS, Channels, Recipe, Weights
-from tissuefit.runtime import devices
+from tissuefit.common.types import Floats, Pixels, Size
+from tissuefit.features.encoder import EncoderExtractor
+from tissuefit.features.recipe import ExtractorInfo, Pooling, Scaling
+from tissuefit.runtime.program import Runner
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from tissuefit.features.graph import PyramidGraph
 
-#: Part of every cache key. Raise it when a change to this package alters the graph.
-GRAPH_VERSION = 1
-_CALIBRATION_PATCHES = 16
-
-
-@dataclass
-class Extractor(Compiled):
-    """Everything needed to turn patches into one encoder's features.
-
-    Attributes:
-        calibration: The int8 ranges, or empty for a graph that is not quantised.
-        bundled: The encoder's weights as safetensors, if they are not to be downloaded.
-        module: The user's own network, which gives the structure for ``bundled``.
-    """
-
-    recipe: Recipe
-    calibration: dict[str, Floats] = field(default_factory=dict, repr=False)
-    bundled: bytes | None = field(default=None, repr=False)
-    module: nn.Module | None = field(default=None, repr=False)
-    device: str = "auto"
-
-    @classmethod
-    def create(
-        cls,
-        encoder: PathLike | nn.Module,
-        levels: Sequence[int],
-        patch_size: Size,
-        *,
-        stages: Sequence[str] | None = None,
-        normalisation: tuple[Channels, Channels] | None = None,
-        flat: bool = False,
-        random_seed: int | None = None,
-        int8: bool = True,
-        device: str = "auto",
-    ) -> Extractor:
-        """Resolve an encoder's name and calibrate it. Neither depends on the user's images.
-
-        With a ``random_seed``, its weights are drawn afresh, and none is downloaded.
-        ``normalisation`` is ignored for an encoder whose publisher states its own.
-        """
-        devices.check_device(device)
-        check_levels(levels)
-        found = CATALOGUE.get(canonical_name(encoder)) if isinstance(encoder, str) else None
-        bundled = None
-        if random_seed is not None or not (found and found.weights.is_pinned):
-            from tissuefit.features.resolve import resolve
-
-            found, bundled, has_own_normalisation = resolve(encoder, random_seed)
-            normalisation = None if has_own_normalisation else normalisation
-        mean, std = normalisation or (found.mean, found.std)
-        stages = tuple(stages or (found.stages[-1:] if flat else found.stages))
-        found = msgspec.structs.replace(found, mean=mean, std=std, stages=stages)
-        recipe = Recipe(found, check_levels(levels), patch_size, flat or msgspec.UNSET)
-        module = None if isinstance(encoder, str | os.PathLike) else encoder
-        return cls(recipe, {}, bundled, module, device).remade(int8=int8)
-
-    def remade(
-        self, *, int8: bool, levels: Sequence[int] | None = None, weights: bytes | None = None
-    ) -> Extractor:
-        """The same network, calibrated afresh, at other levels or with trained weights."""
-        encoder = self.recipe.encoder
-        if weights is not None:
-            encoder = msgspec.structs.replace(encoder, weights=Weights.local(weights))
-        sizes = self.recipe.levels if levels is None else check_levels(levels)
-        recipe = msgspec.structs.replace(self.recipe, encoder=encoder, levels=sizes)
-        extractor = Extractor(recipe, {}, weights or self.bundled, self.module, self.device)
-        measured = encoder.architecture in INT8_ARCHITECTURES and encoder.library == "timm"
-        if int8 and measured and not published_as(encoder.weights.repository):
-            extractor.calibration = extractor._calibrate()
-        return extractor
+class Extractor(Protocol):
+    """Turns RGB patches of one size into features."""
 
     @property
-    def patch_size(self) -> Size:
-        return self.recipe.patch_size
+    def patch_size(self) -> Size: ...
 
     @property
-    def is_flat(self) -> bool:
-        return bool(self.recipe.flat)
-
-    @property
-    def is_int8(self) -> bool:
-        return bool(self.calibration)
-
-    def describe(self) -> dict[str, Any]:
-        encoder = self.recipe.encoder
-        published = published_as(encoder.weights.repository)
-        return {
-            "encoder": encoder.weights.repository or encoder.architecture,
-            **({"licence": published[1].licence} if published else {}),
-            "stages": list(encoder.stages),
-            "levels": list(self.recipe.levels),
-            "int8": self.is_int8,
-            "bundled": self.bundled is not None,
-        }
-
-    def weights(self) -> bytes:
-        """The encoder's, as safetensors."""
-        if self.bundled is not None:
-            return self.bundled
-        from tissuefit.features.weights import download
-
-        return download(self.recipe.encoder)
+    def recipe(self) -> object:
+        """What defines the features, in a form that can be written as JSON."""
 
     @property
     def identity(self) -> str:
-        content = msgspec.json.encode((GRAPH_VERSION, self.recipe))
-        return hashlib.sha256(content + safetensors.numpy.save(self.calibration)).hexdigest()
+        """A hash that changes whenever the features would."""
 
-    def build(self, rounding: bool = False) -> PyramidGraph:
-        from tissuefit.features import int8
-        from tissuefit.features.graph import PyramidGraph
-        from tissuefit.features.networks import networks_for
+    @property
+    def is_cacheable(self) -> bool:
+        """False for a user's own module, whose code ``identity`` cannot cover."""
 
-        name = self.recipe.encoder.architecture
-        if self.recipe.encoder.library == "user" and self.module is None:
-            raise TissuefitError(
-                f"This model was fitted on your own torch module, {name}, and a model file holds "
-                f"no code. Open it in Python: tissuefit.load(path, encoder={name}())."
-            )
-        networks = networks_for(self.recipe, self.bundled, self.module)
-        problem = f"The encoder {name} cannot run at levels {list(self.recipe.levels)}"
-        kinds = RuntimeError, AssertionError, AttributeError, ValueError
-        with explained(problem, "Choose other levels or stages.", *kinds):
-            graph = PyramidGraph(self.recipe, networks)
-        if self.calibration:
-            int8.apply(graph, self.calibration, rounding=rounding)
-        return graph
+    @property
+    def is_flat(self) -> bool:
+        """Whether the feature map is flattened and not averaged, so that it could show tissue."""
 
-    def _calibrate(self) -> dict[str, Floats]:
-        recipe = msgspec.structs.replace(self.recipe, patch_size=(224, 224))
-        plain = Extractor(recipe, bundled=self.bundled)
-        file = cache.entry(".safetensors", plain.identity)
-        try:
-            return safetensors.numpy.load_file(file)
-        except OSError, safetensors.SafetensorError:
-            with progress("Preparing the encoder"):
-                from tissuefit.features import int8
+    @property
+    def scaling(self) -> Scaling: ...
 
-                patches = phantoms(_CALIBRATION_PATCHES, recipe.patch_size)
-                calibration = int8.calibrate(plain.build(), patches)
-        cache.store(file, safetensors.numpy.save(calibration))
-        return calibration
+    @property
+    def encoders(self) -> Sequence[EncoderExtractor]:
+        """Its networks: none for handcrafted features, several for an ensemble, or else itself."""
 
+    @property
+    def poolings(self) -> Sequence[Pooling]:
+        """How each encoder of an ensemble is pooled. Any other extractor has none."""
 
-def check_levels(levels: Sequence[int]) -> tuple[int, ...]:
-    sizes = np.atleast_1d(levels).tolist()
-    valid = (isinstance(size, int) and MIN_SIDE <= size <= MAX_LEVEL for size in sizes)
-    if not 0 < len(sizes) <= MAX_LEVELS or not all(valid):
-        raise TissuefitError(
-            f"--levels {','.join(map(repr, sizes))}: give 1 to {MAX_LEVELS} whole numbers "
-            f"from {MIN_SIDE} to {MAX_LEVEL}, such as 224,160,112."
-        )
-    return tuple(sizes)
+    @property
+    def runner(self) -> Runner:
+        """The compiled extractor. It is compiled on first use."""
+
+    def features(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+        """The feature vector (D,) of each patch, in order."""
+
+    def describe(self) -> ExtractorInfo: ...
+
+    def build(self) -> nn.Module:
+        """The PyTorch graph. Only an extractor that has ``encoders`` has one."""
+
+    def run_on(self, device: str) -> None:
+        """Choose the device. Call this before the extractor first runs."""

@@ -4,22 +4,23 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.features.recipe import Recipe
+from tissuefit.features.recipe import Pooling, Recipe
 
 
 class PyramidGraph(nn.Module):
-    """Resize, normalise, encode and pool: uint8 (N, H, W, 3) to float (N, G, G, D).
+    """Resize, normalise, encode and pool: uint8 (N, H, W, 3) to a feature map (N, G, G, D).
 
-    Every stage of every level is pooled onto one grid of G x G cells in a way that keeps its
-    mean. The mean over cells is therefore the paper's feature vector (Eq. 4 to 8), while the
-    cells still say where in the patch each feature was found. A flat recipe has one cell, which
-    holds them all.
+    Every stage of every level is pooled onto one G x G grid in a way that keeps its mean. The mean
+    over the grid is therefore the paper's feature vector (Eq. 4 to 8), while each grid position
+    still says where in the patch its features were found. A flat recipe gives a 1 x 1 grid, which
+    holds all the positions end to end.
     """
 
     mean: Tensor
@@ -43,12 +44,14 @@ class PyramidGraph(nn.Module):
         blank = torch.zeros(1, *recipe.patch_size[::-1], 3, dtype=torch.uint8)
         sides = [stage.shape[-1] for stage in self._stage_maps(blank)]
         self.grid = 7 if sides[0] % 7 == 0 else 8
-        self.pools = nn.ModuleList(Pool(side, self.grid) for side in sides)
+        self.pools = nn.ModuleList(GridPool(side, self.grid) for side in sides)
 
     def forward(self, patches: Tensor) -> Tensor:
         stages = self._stage_maps(patches)
-        cells = torch.cat([pool(stage) for pool, stage in zip(self.pools, stages, strict=True)], -1)
-        return cells.flatten(1)[:, None, None] if self.flat else cells
+        feature_map = torch.cat(
+            [pool(stage) for pool, stage in zip(self.pools, stages, strict=True)], -1
+        )
+        return feature_map.flatten(1)[:, None, None] if self.flat else feature_map
 
     def _stage_maps(self, patches: Tensor) -> list[Tensor]:
         images = (patches.permute(0, 3, 1, 2).float() - self.mean) / self.std
@@ -109,7 +112,7 @@ class _Resize(nn.Module):
         return self.rows @ F.linear(images, self.columns) if self.needed else images
 
 
-class Pool(nn.Module):
+class GridPool(nn.Module):
     """Area-weighted pooling from (N, C, S, S) to (N, G, G, C)."""
 
     overlap: Tensor
@@ -129,8 +132,33 @@ class Pool(nn.Module):
             stage = F.linear(stage.flatten(2), self.overlap).unflatten(2, (self.grid, self.grid))
         return stage.permute(0, 2, 3, 1)
 
-    def regrid(self, cells: Tensor) -> Tensor:
-        """The same for cells (N, S, S, C) on a grid under twice as fine."""
-        if cells.shape[1] == self.grid:
-            return cells
-        return torch.unflatten(self.overlap @ cells.flatten(1, 2), 1, (self.grid, self.grid))
+    def regrid(self, feature_map: Tensor) -> Tensor:
+        """Pool a feature map (N, S, S, C) whose grid is less than twice as fine as this one."""
+        if feature_map.shape[1] == self.grid:
+            return feature_map
+        return torch.unflatten(self.overlap @ feature_map.flatten(1, 2), 1, (self.grid, self.grid))
+
+
+class EnsembleGraph(nn.Module):
+    """Several graphs side by side: uint8 (N, H, W, 3) to (N, G, G, D) on the first one's grid.
+
+    Every non-linear step acts on one grid position, so a patch's features are still the mean.
+    """
+
+    def __init__(self, graphs: Sequence[PyramidGraph], poolings: Sequence[Pooling]) -> None:
+        super().__init__()
+        self.graphs, self.poolings = nn.ModuleList(graphs), poolings
+        self.pools: Any = nn.ModuleList(GridPool(graph.grid, graphs[0].grid) for graph in graphs)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        parts = []
+        for graph, pooling, pool in zip(self.graphs, self.poolings, self.pools, strict=True):
+            feature_map = graph(
+                torch.cat([patches, patches.flip(1)]) if pooling.mirrored else patches
+            )
+            for kind in (feature_map, feature_map.abs()) if pooling.magnitudes else (feature_map,):
+                if pooling.mirrored:
+                    upright, mirrored = kind.unflatten(0, (2, -1))
+                    kind = (upright + mirrored.flip(1)) / 2
+                parts.append(pool.regrid(kind))
+        return torch.cat(parts, -1)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import cv2
 import numpy as np
 
+from tissuefit.common.errors import TissuefitError
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Floats, Pixels, Size
-from tissuefit.runtime.program import Encoded
+from tissuefit.features.recipe import ExtractorInfo, Scaling
+from tissuefit.runtime.program import EncodedPatch, Runner
 from tissuefit.slides.pixels import resample
 
 SIDE = 224
@@ -26,41 +28,51 @@ _NEIGHBOURS = (
 
 
 @dataclass(frozen=True)
-class Handcrafted:
-    """An extractor that is its own runner, as there is nothing to compile."""
+class HandcraftedExtractor:
+    """The handcrafted features. There is nothing to compile, so it is its own runner."""
 
     patch_size: Size
 
     identity: ClassVar[str] = "handcrafted-1"
+    is_cacheable: ClassVar[bool] = True
+    is_flat: ClassVar[bool] = False
+    scaling: ClassVar[Scaling] = "range"
+    encoders: ClassVar[tuple[()]] = ()
+    poolings: ClassVar[tuple[()]] = ()
     name: ClassVar[str] = "opencv"
     grid: ClassVar[int] = 1
     width: ClassVar[int] = 7 + 512 + 13
-    is_flat: ClassVar[bool] = False
 
     @property
-    def runner(self) -> Handcrafted:
+    def recipe(self) -> object:
+        return {"patch_size": self.patch_size}
+
+    @property
+    def runner(self) -> Runner:
         return self
 
     def features(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
-        return prefetch(describe_patch, patches)
+        return prefetch(handcrafted_features, patches)
 
-    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
-        return (Encoded.of(cells, weights) for cells in self.cells(patches))
-
-    def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+    def feature_maps(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
         return (vector[None, None] for vector in self.features(patches))
 
-    def describe(self) -> dict[str, Any]:
-        return {
-            "encoder": "handcrafted",
-            "stages": [],
-            "levels": [SIDE],
-            "int8": False,
-            "bundled": False,
-        }
+    def run(
+        self, patches: Iterable[Pixels], weights: Floats | None = None
+    ) -> Iterator[EncodedPatch]:
+        return (EncodedPatch.of(found, weights) for found in self.feature_maps(patches))
+
+    def describe(self) -> ExtractorInfo:
+        return ExtractorInfo("handcrafted", stages=[], levels=[SIDE], int8=False, bundled=False)
+
+    def build(self) -> NoReturn:
+        raise TissuefitError("Handcrafted features are not a network. Choose another method.")
+
+    def run_on(self, device: str) -> None:
+        """They are always computed on the CPU."""
 
 
-def describe_patch(patch: Pixels) -> Floats:
+def handcrafted_features(patch: Pixels) -> Floats:
     """7 Hu moments of the grey image, the shares of 8 x 8 x 8 RGB bins, and 13 of Haralick's."""
     rgb = np.ascontiguousarray(resample(patch, (SIDE, SIDE)))
     grey = np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), np.uint8)

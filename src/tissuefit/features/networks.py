@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +12,11 @@ import torch
 import torchvision
 from torch import nn
 
-from tissuefit.common.errors import TissuefitError, explained
-from tissuefit.common.inputs import some
+from tissuefit.common.arguments import argument
+from tissuefit.common.errors import TissuefitError, explain_errors
+from tissuefit.common.wording import short_list
 from tissuefit.features import weights
-from tissuefit.features.recipe import Encoder, Recipe
-from tissuefit.features.renaming import as_timm
+from tissuefit.features.recipe import EncoderSpec, Recipe
 
 _UNFIT = (RuntimeError, TypeError, ValueError, AssertionError, KeyError)
 #: What a weights file may hold besides the encoder. No feature depends on these.
@@ -25,12 +26,12 @@ _NOT_ENCODER = ("classifier", "fc", "head", "mask_token")
 def networks_for(
     recipe: Recipe, bundled: bytes | None, module: nn.Module | None
 ) -> list[nn.Module]:
-    """A network for each level. They are one object, unless it is tied to an input size."""
+    """A network for each level. One object serves them all, unless it has a fixed input size."""
     encoder = recipe.encoder
     state = weights.deserialise(bundled or weights.download(encoder))
-    state = as_timm(state) if encoder.library == "timm" else state
+    state = with_timm_names(state) if encoder.library == "timm" else state
     remedy = "Check that the weights belong to this architecture, and that it takes these levels."
-    with explained(f"The encoder {encoder.architecture} cannot be built", remedy, *_UNFIT):
+    with explain_errors(f"The encoder {encoder.architecture} cannot be built", remedy, *_UNFIT):
         if encoder.library == "timm":
             return _timm_networks(recipe, state)
         network = create(encoder) if module is None else copy.deepcopy(module).cpu()
@@ -39,11 +40,11 @@ def networks_for(
         return [network] * len(recipe.levels)
 
 
-def skeleton(encoder: Encoder) -> nn.Module:
+def skeleton(encoder: EncoderSpec) -> nn.Module:
     """The network's structure, with no memory behind its tensors."""
     remedy = "Upgrade timm, or choose another encoder."
     with (
-        explained(f"The encoder {encoder.architecture} cannot be built", remedy, *_UNFIT),
+        explain_errors(f"The encoder {encoder.architecture} cannot be built", remedy, *_UNFIT),
         torch.device("meta"),
     ):
         return create(encoder)
@@ -57,32 +58,32 @@ def missing_keys(network: nn.Module, state: weights.State) -> list[str]:
     ]
 
 
-def check_tensors(encoder: Encoder, state: weights.State, source: str) -> None:
+def check_tensors(encoder: EncoderSpec, state: weights.State, source: str) -> None:
     """Refuse weights with too few or too many tensors. timm would load either without a word."""
     network: Any = skeleton(encoder)
     remedy = (
         "Give the architecture that they were saved from. For a pathology encoder with a short "
-        "name, pass --encoder NAME=FOLDER."
+        f"name, pass {argument('encoder', 'NAME=FOLDER')}."
     )
     problem = f"{source}: these are not the weights of {encoder.architecture}"
     heads = list(_NOT_ENCODER)
     if encoder.library == "timm":
-        state = as_timm(state)
+        state = with_timm_names(state)
         heads += np.atleast_1d(network.pretrained_cfg.get("classifier") or []).tolist()
         # As it loads them, timm renames the tensors of some publishers.
         rename = getattr(inspect.getmodule(network), "checkpoint_filter_fn", None)
         if rename and encoder.weights.source == "hub":
-            with explained(problem, remedy, *_UNFIT):
+            with explain_errors(problem, remedy, *_UNFIT):
                 state = rename(dict(state), network)
     if missing := missing_keys(network, state):
-        raise TissuefitError(f"{problem}: they lack {some(missing)}. {remedy}")
+        raise TissuefitError(f"{problem}: they lack {short_list(missing)}. {remedy}")
     known = network.state_dict().keys() | dict(network.named_buffers()).keys()
     prefixes = tuple(f"{head}." for head in heads)
     if extra := sorted(key for key in state.keys() - known if not f"{key}.".startswith(prefixes)):
-        raise TissuefitError(f"{problem}: it has no place for {some(extra)}. {remedy}")
+        raise TissuefitError(f"{problem}: it has no place for {short_list(extra)}. {remedy}")
 
 
-def token_side(encoder: Encoder) -> int | None:
+def token_side(encoder: EncoderSpec) -> int | None:
     """The side in pixels of a vision transformer's tokens. None for any other network."""
     network = skeleton(encoder) if encoder.library == "timm" else None
     strides = {output["reduction"] for output in getattr(network, "feature_info", ())}
@@ -123,7 +124,7 @@ def _without_unused_blocks(network: nn.Module, stages: Sequence[str]) -> nn.Modu
     return network
 
 
-def create(encoder: Encoder, **options: Any) -> nn.Module:
+def create(encoder: EncoderSpec, **options: Any) -> nn.Module:
     network: Any
     if encoder.library == "torchvision":
         network = torchvision.models.get_model(encoder.architecture)
@@ -139,3 +140,36 @@ def create(encoder: Encoder, **options: Any) -> nn.Module:
         network = entry_point(**{**shape, "num_classes": 0, **options})
     assert isinstance(network, nn.Module)
     return network
+
+
+_TIMM_NAMES = {
+    r"^embeddings\.cls_token": "cls_token",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^encoder\.layer": "blocks",
+    r"^layernorm\.": "norm.",
+    r"layernorm_before": "norm1",
+    r"layernorm_after": "norm2",
+    r"attention\.output\.dense": "attn.proj",
+    r"intermediate\.dense": "mlp.fc1",
+    r"output\.dense": "mlp.fc2",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+}
+_QUERY = "attention.attention.query"
+
+
+def with_timm_names(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Rename the tensors of a ViT that the transformers library saved. Others are unchanged."""
+    if "embeddings.cls_token" not in state:
+        return state
+    renamed = {}
+    for name, tensor in state.items():
+        if _QUERY in name:
+            parts = [state[name.replace("query", part)] for part in ("query", "key", "value")]
+            name, tensor = name.replace(_QUERY, "attn.qkv"), torch.cat(parts)
+        elif re.search(r"attention\.(key|value)|^pooler|mask_token", name):
+            continue
+        for pattern, replacement in _TIMM_NAMES.items():
+            name = re.sub(pattern, replacement, name)
+        renamed[name] = tensor
+    return renamed

@@ -1,7 +1,7 @@
 """The description of a feature graph, as a model file stores it."""
 
 import hashlib
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -12,10 +12,10 @@ MAX_LEVELS = 8
 
 Channels = tuple[float, float, float]
 PatchSide = Annotated[int, Meta(ge=MIN_SIDE, le=MAX_PATCH_SIDE)]
-Level = Annotated[int, Meta(ge=MIN_SIDE, le=MAX_LEVEL)]
+PyramidLevel = Annotated[int, Meta(ge=MIN_SIDE, le=MAX_LEVEL)]
 
 
-class Weights(Struct, frozen=True):
+class WeightsSource(Struct, frozen=True):
     """Where an encoder's weights come from.
 
     ``sha256`` is of the whole file, except that torchvision publishes only its first digits.
@@ -27,7 +27,7 @@ class Weights(Struct, frozen=True):
     revision: str | None = None
 
     @classmethod
-    def local(cls, content: bytes) -> Weights:
+    def local(cls, content: bytes) -> WeightsSource:
         return cls("local", hashlib.sha256(content).hexdigest())
 
     @property
@@ -35,7 +35,7 @@ class Weights(Struct, frozen=True):
         return self.source != "hub" or self.revision is not None
 
 
-class Encoder(Struct, frozen=True):
+class EncoderSpec(Struct, frozen=True):
     """A network, the submodules whose outputs are pooled, and its input's normalisation.
 
     ``mean`` and ``std`` are for pixel values from 0 to 1.
@@ -44,7 +44,7 @@ class Encoder(Struct, frozen=True):
     library: Literal["timm", "torchvision", "user"]
     architecture: str
     stages: Annotated[tuple[str, ...], Meta(min_length=1)]
-    weights: Weights
+    weights: WeightsSource
     mean: Channels = (0.485, 0.456, 0.406)
     std: Channels = (0.229, 0.224, 0.225)
     arguments: dict[str, Any] = {}
@@ -55,7 +55,7 @@ class Pooling(Struct, frozen=True):
 
     Attributes:
         magnitudes: Also each feature's absolute value, whose mean says how much it varies.
-        mirrored: The mean of the patch's cells and its mirror image's, as tissue has no up.
+        mirrored: Average the features with those of the mirror image, as tissue has no up.
     """
 
     magnitudes: bool = False
@@ -65,10 +65,25 @@ class Pooling(Struct, frozen=True):
 class Recipe(Struct, frozen=True):
     """An encoder over a pyramid: each level is the side to which a patch is resized.
 
-    With ``flat``, the stages' cells are laid end to end, and not averaged.
+    With ``flat``, the feature map is laid end to end, and not averaged.
     """
 
-    encoder: Encoder
-    levels: Annotated[tuple[Level, ...], Meta(min_length=1, max_length=MAX_LEVELS)]
+    encoder: EncoderSpec
+    levels: Annotated[tuple[PyramidLevel, ...], Meta(min_length=1, max_length=MAX_LEVELS)]
     patch_size: tuple[PatchSide, PatchSide]
     flat: bool | UnsetType = UNSET
+
+
+#: How features are brought to one scale for the classifiers that measure distances.
+type Scaling = Literal["none", "range", "standard"]
+
+
+class ExtractorInfo(NamedTuple):
+    """What ``tissuefit info`` says of a model's features."""
+
+    encoder: str
+    stages: list[str]
+    levels: list[int]
+    int8: bool
+    bundled: bool
+    licence: str | None = None

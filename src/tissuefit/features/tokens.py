@@ -9,8 +9,8 @@ import numpy as np
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Ints, Pixels
 from tissuefit.data.crops import Crop
-from tissuefit.data.regions import CROP_SIDE
-from tissuefit.features.geometry import PIXELS_PER_TOKEN, TILE, TOKEN, TOKENS_PER_TILE, shrink
+from tissuefit.data.training_regions import CROP_SIDE
+from tissuefit.features.tiles import PIXELS_PER_TOKEN, TILE, TOKEN, TOKENS_PER_TILE, shrink
 from tissuefit.runtime.program import Runner
 
 _TILES_A_SIDE = CROP_SIDE // TILE
@@ -50,12 +50,12 @@ def encode_crops(runner: Runner, crops: Iterable[Crop], count: int) -> EncodedCr
             encoded.pixels[row], encoded.labels[row] = shrink(pixels), labels[::step, ::step]
             yield from (pixels[y * TILE :, x * TILE :][:TILE, :TILE] for y, x in places)
 
-    cells = runner.cells(tiles())
+    feature_map = runner.feature_maps(tiles())
     with progress("Encoding the labelled tissue", count) as advance:
         for tokens in encoded.tokens:
-            for (y, x), tile in zip(places, islice(cells, len(places)), strict=True):
+            for (y, x), tile in zip(places, islice(feature_map, len(places)), strict=True):
                 corner = tokens[y * TOKENS_PER_TILE :, x * TOKENS_PER_TILE :]
                 corner[:TOKENS_PER_TILE, :TOKENS_PER_TILE] = tile
             advance(1)
-    next(cells, None)  # Lets the runner finish, and give back its threads.
+    next(feature_map, None)  # Lets the runner finish, and give back its threads.
     return encoded

@@ -13,15 +13,12 @@ from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
 from tissuefit.common import cache
-from tissuefit.common.errors import TissuefitError, WeightsError, explained
-from tissuefit.features.pathology import published_as
-from tissuefit.features.recipe import Encoder
+from tissuefit.common.arguments import argument
+from tissuefit.common.errors import TissuefitError, WeightsError, explain_errors
+from tissuefit.features.recipe import EncoderSpec
+from tissuefit.features.registry import find_pathology_encoder
 
 HUB_WEIGHTS, PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"
-_OFFLINE = (
-    "Check the name and the connection. Offline, give --encoder a local folder or weights file, "
-    "or use a model that was fitted with --bundle."
-)
 
 # httpcore2 fails if told to wait over 24 days, which is how some mirrors say "wait for ever".
 constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
@@ -52,19 +49,19 @@ def hub_weights(repository: str, revision: str | None) -> HubWeights:
     commit = file.parent.name  # The hub's cache keeps each commit in a folder of its name.
     if file.name == HUB_WEIGHTS:
         return HubWeights(file.read_bytes(), commit, file.resolve())
-    converted = cache.entry(".safetensors", repository, commit)
+    converted = cache.entry_path(".safetensors", repository, commit)
     with suppress(OSError):
         return HubWeights(converted.read_bytes(), commit, converted)
     cache.store(converted, content := serialise(read(file)))
     return HubWeights(content, commit, file.resolve())
 
 
-def download(encoder: Encoder) -> bytes:
+def download(encoder: EncoderSpec) -> bytes:
     """The published weights, as the bytes of a safetensors file."""
     weights = encoder.weights
     if weights.source == "torchvision":
         published = torchvision.models.get_model_weights(encoder.architecture)["IMAGENET1K_V1"]
-        with _downloading(published.url, _OFFLINE):
+        with _downloading(published.url, _offline_advice()):
             return serialise(published.get_state_dict(check_hash=True, weights_only=True))
     content, _, file = hub_weights(str(weights.repository), weights.revision)
     if hashlib.sha256(content).hexdigest() != weights.sha256:
@@ -84,7 +81,7 @@ def serialise(state: State) -> bytes:
 
 def deserialise(content: bytes) -> State:
     remedy = "Fit the model again."
-    with explained("The model's weights are damaged", remedy, safetensors.SafetensorError):
+    with explain_errors("The model's weights are damaged", remedy, safetensors.SafetensorError):
         return safetensors.torch.load(content)
 
 
@@ -95,7 +92,7 @@ def read(path: Path) -> State:
         path /= PICKLED_WEIGHTS if is_pickled else HUB_WEIGHTS
     problem = f"{path}: cannot be read as weights"
     remedy = "Give a .safetensors file, or a state dict that torch.save wrote."
-    with explained(problem, remedy, Exception):  # Unpickling raises many unrelated types.
+    with explain_errors(problem, remedy, Exception):  # Unpickling raises many unrelated types.
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
         try:
@@ -109,22 +106,29 @@ def read(path: Path) -> State:
 
 
 def _how_to_get(repository: str) -> str:
-    if not (found := published_as(repository)):
-        return _OFFLINE
+    if not (found := find_pathology_encoder(repository)):
+        return _offline_advice()
     name, published = found
     page = f"https://huggingface.co/{repository}"
     access = f"Ask for access at {page}, and then run hf auth login"
     return (
         f"{access if published.gated else 'Check the connection'}. Its licence is "
         f"{published.licence}. Or copy its {HUB_WEIGHTS} or {PICKLED_WEIGHTS} into a folder, and "
-        f"pass --encoder {name}=FOLDER."
+        f"pass {argument('encoder', name + '=FOLDER')}."
     )
 
 
 def _downloading(what: str, remedy: str) -> AbstractContextManager[None]:
-    return explained(
+    return explain_errors(
         f"{what}: could not be downloaded",
         remedy,
         Exception,  # The hub client, urllib and the HTTP stack share no narrower type.
         as_a=WeightsError,
+    )
+
+
+def _offline_advice() -> str:
+    return (
+        f"Check the name and the connection. Offline, give {argument('encoder')} a local folder "
+        f"or weights file, or use a model that was saved with {argument('bundle', True)}."
     )

@@ -1,1 +1,1 @@
-"""Closed-form classifiers on features."""
+"""Heads: the classifiers that go on top of features."""

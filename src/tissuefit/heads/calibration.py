@@ -1,4 +1,4 @@
-"""Scores for samples that a head has not seen, and the confidence that those justify."""
+"""Cross-validating a head, and calibrating its probabilities by temperature scaling."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,40 +8,42 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from tissuefit.common.types import Bools, Floats, Ints
-from tissuefit.data.splitting import deal
+from tissuefit.data.splits import stratified_order
 from tissuefit.heads.linear import Head
 
-FOLDS = 5
-#: A fold trains on no more than this, so that the cost of a large fit stays the fit's own.
+CALIBRATION_FOLDS = 5
+#: A fold trains on no more samples than this, so that validation stays quick for a large fit.
 MAX_FOLD_SAMPLES = 1500
 
 
-class HeldOut(NamedTuple):
-    """Each sample's scores (n, C) from a head that saw nothing of its unit."""
+class OutOfFoldScores(NamedTuple):
+    """Each sample's scores (n, C), from a head that was fitted without its fold."""
 
     scores: Floats
-    #: Whether that head knew the sample's class. A class that it did not know scores least.
+    #: Which samples were tested by a head that knew their class.
     scored: Bools
 
-    def sharpness(self, labels: Ints) -> float | None:
+    def inverse_temperature(self, labels: Ints) -> float | None:
+        """The one that fits the scored samples best, or None if there are none."""
         if not self.scored.any():
             return None
         onehot = np.eye(self.scores.shape[1])[labels[self.scored]]
-        return fit_sharpness(self.scores[self.scored], onehot)
+        return fit_inverse_temperature(self.scores[self.scored], onehot)
 
 
-type Fit = Callable[[Floats, Ints], Head]
+#: Fits a head to features and labels.
+type HeadFitter = Callable[[Floats, Ints], Head]
 
 
-def folds_of(labels: Ints, units: Ints | None = None, seed: int = 0) -> Ints:
-    """Each sample's fold. Samples that share a number in ``units`` stay together."""
-    return deal(labels, units, FOLDS, seed)
+def cross_validate_head(
+    fit: HeadFitter, features: Floats, labels: Ints, folds: Ints
+) -> OutOfFoldScores:
+    """Score each fold with a head that is fitted to the others. A sample in fold -1 only trains.
 
-
-def hold_out(fit: Fit, features: Floats, labels: Ints, folds: Ints) -> HeldOut:
-    """Cross-validate. A sample in fold -1 only trains."""
+    A class that a fold's head does not know gets the lowest score.
+    """
     scores, scored = np.zeros((len(labels), labels.max() + 1)), np.zeros(len(labels), bool)
-    order = _rare_classes_first(labels)
+    order = stratified_order(labels, seed=0)
     for fold in range(folds.max() + 1):
         train, test = order[folds[order] != fold][:MAX_FOLD_SAMPLES], np.flatnonzero(folds == fold)
         known, codes = np.unique(labels[train], return_inverse=True)
@@ -51,10 +53,10 @@ def hold_out(fit: Fit, features: Floats, labels: Ints, folds: Ints) -> HeldOut:
             scores[test] = found.min(1, keepdims=True) - 1
             scores[np.ix_(test, known)] = found
             scored[test] = np.isin(labels[test], known)
-    return HeldOut(scores, scored)
+    return OutOfFoldScores(scores, scored)
 
 
-def fit_sharpness(scores: Floats, onehot: Floats) -> float:
+def fit_inverse_temperature(scores: Floats, onehot: Floats) -> float:
     """The factor on held-out scores whose softmax fits the labels best."""
     # Platt's softened labels: a few samples without a mistake do not justify certainty.
     doubt = 1 / (len(onehot) + 2)
@@ -66,13 +68,3 @@ def fit_sharpness(scores: Floats, onehot: Floats) -> float:
     # Naive Bayes's scores run to millions, and the least factor must still tell them apart.
     least = -2 - np.log(max(float(np.ptp(scores, axis=1).max()), 1))
     return float(np.exp(minimize_scalar(loss, bounds=(least, 5), method="bounded").x))
-
-
-def _rare_classes_first(labels: Ints) -> Ints:
-    """A random order whose every beginning holds the classes in proportion, and all of them."""
-    order = np.random.default_rng(0).permutation(len(labels))
-    places = np.empty(len(labels))
-    for label in np.unique(labels):
-        rows = order[labels[order] == label]
-        places[rows] = np.arange(len(rows)) / len(rows)
-    return np.argsort(places, kind="stable")

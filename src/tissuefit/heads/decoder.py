@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tissuefit.common.types import Floats
-from tissuefit.features.geometry import DILATIONS, OUTPUTS_PER_TOKEN, PRIOR_WINDOW
+from tissuefit.features.tiles import DILATIONS, OUTPUTS_PER_TOKEN, PRIOR_WINDOW
 
 _WIDTH, _FINE_WIDTH, _PIXEL_WIDTH = 64, 16, 8
 #: Bring pixel values of stained tissue to a mean near 0 and a spread near 1.
@@ -18,7 +18,7 @@ _PIXEL_MEAN, _PIXEL_SPREAD = 173.0, 64.0
 _COMMON_SHARE = 0.3
 
 
-class Paths(NamedTuple):
+class DecoderOutput(NamedTuple):
     """The two parts of a decoder's logits. Each image is (N, channels, 4H, 4W).
 
     Attributes:
@@ -85,27 +85,29 @@ class Decoder(nn.Module):
         prior = self.prior_strength * _local_log_prior(logits[:, :-1], present)
         return torch.cat([logits[:, :-1] + prior, logits[:, -1:]], 1)
 
-    def paths(self, projected: Tensor, pixels: Tensor, present: Tensor | None = None) -> Paths:
+    def paths(
+        self, projected: Tensor, pixels: Tensor, present: Tensor | None = None
+    ) -> DecoderOutput:
         """The arguments are those of ``forward``."""
         projected = projected.permute(0, 3, 1, 2)
-        tokens = _only(present, F.relu(projected[:, :_WIDTH]))
+        tokens = _zero_absent(present, F.relu(projected[:, :_WIDTH]))
         for convolution in self.context:
-            tokens = tokens + _only(present, F.relu(convolution(tokens)))
+            tokens = tokens + _zero_absent(present, F.relu(convolution(tokens)))
         narrow = self.narrow(tokens)
         image = (pixels.permute(0, 3, 1, 2).float() - _PIXEL_MEAN) / _PIXEL_SPREAD
-        edges = F.relu(self.edges(_only(present, image)))
+        edges = F.relu(self.edges(_zero_absent(present, image)))
         features = F.relu(self._refined(enlarge(narrow, present), edges, present))
         linear = enlarge(projected[:, _WIDTH:].float(), present)
-        return Paths(self.classify(features).float(), linear, features)
+        return DecoderOutput(self.classify(features).float(), linear, features)
 
     def _refined(self, context: Tensor, edges: Tensor, present: Tensor | None) -> Tensor:
         """``refine`` of both images' channels. Joining them first would double its cost."""
         of_context, of_edges = self.refine.weight.split([_FINE_WIDTH, _PIXEL_WIDTH], 1)
-        refined = F.conv2d(_only(present, context), of_context, self.refine.bias, padding=1)
-        return refined + F.conv2d(_only(present, edges), of_edges, padding=1)
+        refined = F.conv2d(_zero_absent(present, context), of_context, self.refine.bias, padding=1)
+        return refined + F.conv2d(_zero_absent(present, edges), of_edges, padding=1)
 
 
-class Probabilities(nn.Module):
+class ProbabilityDecoder(nn.Module):
     """A decoder whose class logits have become probabilities. The logit of empty space stays."""
 
     def __init__(self, arrays: Mapping[str, Floats]) -> None:
@@ -126,14 +128,14 @@ def enlarge(tokens: Tensor, present: Tensor | None = None) -> Tensor:
 
 def _local_log_prior(logits: Tensor, present: Tensor | None) -> Tensor:
     """0 for each class that is common around a point, and below 0 for one that is rare there."""
-    sums = _only(present, F.avg_pool2d(logits.softmax(1), OUTPUTS_PER_TOKEN))
+    sums = _zero_absent(present, F.avg_pool2d(logits.softmax(1), OUTPUTS_PER_TOKEN))
     sums = F.avg_pool2d(sums, (PRIOR_WINDOW, 1), 1, (PRIOR_WINDOW // 2, 0))
     sums = F.avg_pool2d(sums, (1, PRIOR_WINDOW), 1, (0, PRIOR_WINDOW // 2))
     shares = sums / (sums.sum(1, keepdim=True) + 1e-9)
     return enlarge((shares / _COMMON_SHARE).clamp(0.01, 1).log(), present)
 
 
-def _only(present: Tensor | None, values: Tensor) -> Tensor:
+def _zero_absent(present: Tensor | None, values: Tensor) -> Tensor:
     if present is None:
         return values
     factor = values.shape[-1] // present.shape[-1]

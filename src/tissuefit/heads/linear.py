@@ -1,4 +1,4 @@
-"""What predicting and mapping need of a fitted head, and the linear one."""
+"""The interface of a fitted patch classifier, or head, and the linear head."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -7,30 +7,36 @@ from typing import Self
 import numpy as np
 
 from tissuefit.common.types import Floats
+from tissuefit.heads.ood import confidence_factor
 
 
 class Head(ABC):
     """Turns features (..., D) into a score for each class, and scores into probabilities."""
 
-    sharpness: float
+    #: Multiplies the scores before the softmax. Calibration sets it.
+    inverse_temperature: float
 
     @property
     @abstractmethod
     def width(self) -> int:
-        """D."""
+        """D, the number of features that it takes."""
 
     @abstractmethod
     def scores(self, features: Floats) -> Floats: ...
 
     @abstractmethod
     def content(self) -> bytes:
-        """What tells this head from another."""
+        """Bytes that differ between any two different heads, for hashing."""
 
-    def sharpened(self, sharpness: float | None) -> Self:
-        return replace(self, sharpness=sharpness) if sharpness else self  # type: ignore[type-var]
+    def with_inverse_temperature(self, value: float | None) -> Self:
+        """A copy with this inverse temperature. With None, the head itself."""
+        return replace(self, inverse_temperature=value) if value else self  # type: ignore[type-var]
 
-    def probabilities(self, scores: Floats) -> Floats:
-        odds = np.exp(self.sharpness * (scores - scores.max(-1, keepdims=True)))
+    def probabilities(self, scores: Floats, ood_scores: Floats | None = None) -> Floats:
+        """The softmax of scores (..., C). Those of out-of-distribution samples are flattened."""
+        if ood_scores is not None:
+            scores = scores * confidence_factor(ood_scores)[..., None]
+        odds = np.exp(self.inverse_temperature * (scores - scores.max(-1, keepdims=True)))
         return np.asarray(odds / odds.sum(-1, keepdims=True))
 
 
@@ -41,12 +47,11 @@ class LinearHead(Head):
     Attributes:
         weights: (D, C).
         bias: (C,).
-        sharpness: Multiplies the scores before the softmax.
     """
 
     weights: Floats
     bias: Floats
-    sharpness: float = 1.0
+    inverse_temperature: float = 1.0
 
     @property
     def width(self) -> int:
@@ -62,10 +67,10 @@ class LinearHead(Head):
         weights, bias = (
             np.ascontiguousarray(part, np.float32) for part in (self.weights, self.bias)
         )
-        return LinearHead(weights, bias, self.sharpness)
+        return LinearHead(weights, bias, self.inverse_temperature)
 
 
-def nearest_shares(estimates: Floats) -> Floats:
+def project_to_simplex(estimates: Floats) -> Floats:
     """The nearest numbers that are not negative and sum to 1, along the last axis."""
     running = np.cumsum(np.sort(estimates)[..., ::-1], -1)
     excess = ((running - 1) / np.arange(1, estimates.shape[-1] + 1)).max(-1, keepdims=True)

@@ -1,6 +1,6 @@
 """Fitted conventional classifiers as plain arrays, which predict without scikit-learn.
 
-So a model file opens under any later scikit-learn, and nothing in it is trusted to be code.
+A model file therefore holds no code, and does not depend on scikit-learn's version.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tissuefit.common.types import Floats
 from tissuefit.heads.linear import Head
 
-Kind = Literal["forest", "neighbours", "bayes", "svm-linear", "svm-rbf", "svm-sigmoid"]
+HeadKind = Literal["forest", "neighbours", "bayes", "svm-linear", "svm-rbf", "svm-sigmoid"]
 Arrays = Mapping[str, NDArray[Any]]
 
 _ROWS_AT_ONCE = 256
@@ -25,10 +25,10 @@ _NEVER = 1e-6
 class ArrayHead(Head):
     """``arrays`` has ``offset`` and ``scale`` for the features, and what its kind needs."""
 
-    kind: Kind
+    kind: HeadKind
     arrays: Arrays
     classes: int
-    sharpness: float = 1.0
+    inverse_temperature: float = 1.0
 
     @property
     def width(self) -> int:
@@ -107,7 +107,7 @@ def _squared_distances(first: Floats, second: Floats, products: Floats) -> Float
     return np.asarray(lengths[0][:, None] + lengths[1] - 2 * products)
 
 
-_SCORERS: dict[Kind, Callable[[ArrayHead, Floats], Floats]] = {
+_SCORERS: dict[HeadKind, Callable[[ArrayHead, Floats], Floats]] = {
     "forest": _forest,
     "neighbours": _neighbours,
     "bayes": _bayes,

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tissuefit.common.types import Floats
-from tissuefit.heads.spectrum import Centred, Spectrum
+from tissuefit.common.types import Floats, Ints
+from tissuefit.heads.calibration import fit_inverse_temperature
+from tissuefit.heads.linear import LinearHead
+from tissuefit.heads.pca import PCA, CentredMatrix
 
 
-class Solution(NamedTuple):
+class RidgeSolution(NamedTuple):
     """``X @ weights + bias`` estimates the labels less their mean, as ``left_out`` does."""
 
     weights: Floats
@@ -31,24 +33,58 @@ def paper_components(samples: int) -> int:
     return int(0.9 * samples) if samples <= 2000 else 2000
 
 
-def solve(matrix: Centred, labels: Floats, components: int, ridges: Floats) -> Solution:
+def solve_ridge(
+    matrix: CentredMatrix, labels: Floats, components: int, ridges: Floats
+) -> RidgeSolution:
     """Regress on the first ``components`` axes, with the ridge that cross-validates best.
 
     Generalised cross-validation depends only on the data's scatter and moments. So a head that is
     given more data later, through a summary, chooses the ridge that a fresh fit would.
     """
     targets = labels - labels.mean(0)
-    spectrum = Spectrum(matrix, components)
-    values, moments = spectrum.values, spectrum.moments(targets)
+    pca = PCA(matrix, components)
+    values, moments = pca.values, pca.moments(targets)
     kept = values[:, None] / (values[:, None] + ridges)  # (axes, ridges)
     fitted = (moments**2).sum(1) / values
     errors = max(np.sum(targets**2) - fitted.sum(), 0) + fitted @ (1 - kept) ** 2
     ridge = ridges[np.argmin(errors / np.maximum(len(targets) - 1 - kept.sum(0), 1e-9) ** 2)]
 
     solution, left_out = moments / (values[:, None] + ridge), np.empty_like(targets)
-    for rows, projected in spectrum.projections():
+    for rows, projected in pca.projections():
         leverage = 1 / len(targets) + projected**2 @ (1 / (values + ridge))
         residuals = targets[rows] - projected @ solution
         left_out[rows] = targets[rows] - residuals / np.maximum(1 - leverage, 1e-9)[:, None]
-    weights = spectrum.weights(solution) / matrix.scale[:, None]
-    return Solution(weights, -matrix.mean @ weights, float(ridge), left_out)
+    weights = pca.weights(solution) / matrix.scale[:, None]
+    return RidgeSolution(weights, -matrix.mean @ weights, float(ridge), left_out)
+
+
+def fit_ridge_head(
+    features: Floats, labels: Ints, ridges: Floats | None = None
+) -> tuple[LinearHead, float]:
+    """A ridge on standardised features, and the penalty that was chosen from ``ridges``.
+
+    Its inverse temperature is fitted to its leave-one-out scores.
+    """
+    width, onehot = features.shape[1], np.eye(labels.max() + 1)[labels]
+    ridges = default_ridges(width) if ridges is None else ridges
+    solution = solve_ridge(CentredMatrix.of(features, standardise=True), onehot, width, ridges)
+    prior = onehot.mean(0)
+    inverse_temperature = fit_inverse_temperature(solution.left_out + prior, onehot)
+    return LinearHead(solution.weights, solution.bias + prior, inverse_temperature), solution.ridge
+
+
+def fit_pdbl_head(
+    features: Floats, labels: Ints, components: int | None, alpha: float, full_size: int
+) -> LinearHead:
+    """The PDBL paper's head: centring, PCA and a regularised pseudo-inverse (Eq. 9 to 17).
+
+    ``full_size`` is the size of the whole training set. A fold of it keeps fewer components in
+    proportion, so that it overfits as much as the final head does.
+    """
+    count = components or paper_components(full_size)
+    if len(features) < full_size:
+        count = min(count, features.shape[1]) * len(features) // full_size
+    onehot = np.eye(labels.max() + 1)[labels]
+    centred = CentredMatrix.of(features, standardise=False)
+    solution = solve_ridge(centred, onehot, max(count, 1), np.array([alpha]))
+    return LinearHead(solution.weights, solution.bias)

@@ -1,71 +1,129 @@
-"""Probability-weighted areas, which count finely mixed tissue that a top-class map loses.
-
-The area head splits each window among the classes, but it also gives a little to classes that are
-not there, which adds up over a slide. So a class shares in a block of tissue only as far as it
-fills a good part of some window nearby.
-"""
+"""Measuring the areas and shares of a map, or of a part of it."""
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from tissuefit.common.types import Bools, Floats
-from tissuefit.heads.linear import nearest_shares
+from tissuefit.common.types import Bools, Ints, Pixels
+from tissuefit.mapping.pixel_predictions import PixelPredictions
+from tissuefit.mapping.summary import NO_REGION, ClassAreas, MeasuredArea, TissueAreas
+from tissuefit.mapping.withholding import UNFAMILIAR_TISSUE, class_share, evaluate_ratios, fault_of
 from tissuefit.slides.raster import Window
 
-#: The side of the neighbourhood, in blocks.
-_NEARBY = 3
-#: A class's largest fraction nearby: below the first it is absent, and above the second present.
-_ABSENT, _PRESENT = 0.2, 0.45
+EVERYWHERE = slice(0, None), slice(0, None)
 
 
-class BlockShares(NamedTuple):
-    """The share of each class in each block's tissue (rows, columns, C), and a block's side."""
-
-    shares: Floats
-    block: int
-
-    def pixels(self, window: Window, tissue: Bools) -> Floats:
-        """Each class's part of this tissue, which lies in that window of the mask, in pixels."""
-        (top, above), (left, before) = (divmod(part.start, self.block) for part in window)
-        after = -(np.add(tissue.shape, (above, before))) % self.block
-        padded = np.pad(tissue.view(np.uint8), ((above, after[0]), (before, after[1])))
-        rows, columns = np.array(padded.shape) // self.block
-        bands = padded.reshape(rows, self.block, padded.shape[1]).sum(1, np.uint16)
-        sizes = bands.reshape(rows, columns, self.block).sum(2, float)
-        return np.tensordot(sizes, self.shares[top : top + rows, left : left + columns])
-
-
-class AreaTally:
-    """Sums over blocks of the mask, each about a patch in size.
+class Bed(NamedTuple):
+    """The pixels around one class, such as a tumour bed.
 
     Attributes:
-        evidence: Each block's probabilities, and then its unfamiliar share, times its tissue's.
+        found: Around the pixels that count for the class.
+        guessed: The same if its unfamiliar pixels counted too.
     """
 
-    def __init__(self, tissue: Bools, block: int, classes: int) -> None:
-        self._tissue = tissue
-        self._block = block
-        shape = -(-tissue.shape[0] // block), -(-tissue.shape[1] // block)
-        self._sums = np.zeros((*shape, classes), np.float32)
-        self._peaks = np.zeros_like(self._sums)
-        self.evidence = np.zeros((*shape, classes + 1), np.float32)
+    found: Bools
+    guessed: Bools
 
-    def add(self, row: int, fractions: Floats, evidence: Floats) -> None:
-        """Count the tissue pixels of one mask row. One whose fractions are 0 has no share."""
-        blocks = np.flatnonzero(self._tissue[row]) // self._block
-        starts = np.flatnonzero(np.diff(blocks, prepend=-1))
-        at = row // self._block, blocks[starts]
-        self._sums[at] += np.add.reduceat(fractions, starts)
-        self._peaks[at] = np.maximum(self._peaks[at], np.maximum.reduceat(fractions, starts))
-        self.evidence[at] += np.add.reduceat(evidence, starts) / self._block**2
 
-    def shares(self) -> BlockShares:
-        kernel = np.ones((_NEARBY, _NEARBY), np.uint8)
-        nearby = np.dstack([cv2.dilate(plane, kernel) for plane in np.moveaxis(self._peaks, -1, 0)])
-        sizes = self._sums.sum(-1, float).round()
-        used, shares = sizes > 0, np.zeros_like(self._sums)
-        absence = np.interp(nearby[used], [_ABSENT, _PRESENT], [1, 0])
-        shares[used] = nearest_shares(self._sums[used] / sizes[used, None] - absence)
-        return BlockShares(shares, self._block)
+class AreaMeasurer(NamedTuple):
+    """Measures a map.
+
+    Attributes:
+        pixel_area: The area of one of the mask's pixels, in the slide's.
+        square_microns: The area of one of the slide's pixels, if it has a scale.
+        marks_unfamiliar: Whether the model does. If not, that area is unknown, and not 0.
+        keeps_unfamiliar: Whether unfamiliar tissue is counted by its best guess.
+        damaged: Which of the mask's pixels lie on tiles that could not be read, if any do.
+        bed: If there is one, only the tissue in it is measured.
+    """
+
+    predictions: PixelPredictions
+    classes: tuple[str, ...]
+    pixel_area: float
+    square_microns: float | None
+    marks_unfamiliar: bool
+    keeps_unfamiliar: bool
+    damaged: Bools | None
+    bed: Bed | None
+
+    def measure(self, window: Window, region: Bools | None) -> TissueAreas:
+        """Measure a window of the mask, or only the pixels of a region in that window.
+
+        A whole slide with no tissue has areas of 0. A region with no tissue has none at all.
+        """
+        predictions, areas = self.predictions, self._measure_faults(window, region)
+        guesses, counted = predictions.guesses[window], predictions.counted[window]
+        inside = _within(self.bed.found[window], region) if self.bed else region
+        tissue = _within(guesses > 0, inside)
+        tissue_pixels = int(np.count_nonzero(tissue))
+        if inside is not None and not tissue_pixels:
+            could_have_bed = any(beyond.area_px for beyond in areas.beyond_bed.values())
+            areas.status = areas.fault or (UNFAMILIAR_TISSUE if could_have_bed else NO_REGION)
+            areas.classes = {name: ClassAreas() for name in self.classes}
+            return areas
+
+        by_top_class = self._count_classes(counted[tissue])
+        weighted = predictions.shares.pixels(window, tissue & (counted > 0))
+        unfamiliar = self._count_classes(guesses[tissue & predictions.unfamiliar[window]])
+        for index, name in enumerate(self.classes):
+            areas.classes[name] = figures = ClassAreas()
+            figures.area_mm2, figures.area_px = self.area(by_top_class[index])
+            figures.weighted_area_mm2, figures.weighted_area_px = self.area(weighted[index])
+            if self.marks_unfamiliar:
+                figures.unfamiliar_area_mm2, figures.unfamiliar_area_px = self.area(
+                    unfamiliar[index]
+                )
+
+        areas.tissue_area_mm2, areas.tissue_area_px = self.area(tissue_pixels)
+        if predictions.empty is not None:
+            empty = _count(predictions.empty, window, inside)
+            areas.empty_area_mm2, areas.empty_area_px = self.area(empty)
+        if self.marks_unfamiliar:
+            areas.unfamiliar_area_mm2, areas.unfamiliar_area_px = self.area(int(unfamiliar.sum()))
+            if tissue_pixels:
+                areas.unfamiliar_share = round(int(unfamiliar.sum()) / tissue_pixels, 6)
+        return self._with_shares(areas)
+
+    def area(self, mask_pixels: float) -> tuple[float | None, int]:
+        """An area in mm², if the slide has a scale, and in the slide's pixels."""
+        pixels = float(mask_pixels) * self.pixel_area
+        in_mm2 = round(pixels * self.square_microns / 1e6, 6) if self.square_microns else None
+        return in_mm2, round(pixels)
+
+    def _measure_faults(self, window: Window, region: Bools | None) -> TissueAreas:
+        """The tissue that could change the figures. That outside a bed could have been in it."""
+        guesses, areas = self.predictions.guesses[window], TissueAreas()
+        tissue = int(np.count_nonzero(_within(guesses > 0, region)))
+        damaged = _count(self.damaged, window, region)
+        areas.damaged_area_mm2, areas.damaged_area_px = self.area(damaged)
+        areas.mostly_unfamiliar = 2 * _count(self.predictions.unfamiliar, window, region) > tissue
+        areas.fault = fault_of(
+            damaged / max(damaged + tissue, 1),
+            areas.mostly_unfamiliar and not self.keeps_unfamiliar,
+        )
+        if self.bed:
+            beyond = _within(self.bed.guessed[window] & ~self.bed.found[window], region)
+            for name, pixels in zip(
+                self.classes, self._count_classes(guesses[beyond]), strict=True
+            ):
+                areas.beyond_bed[name] = MeasuredArea(*self.area(pixels))
+        return areas
+
+    def _with_shares(self, areas: TissueAreas) -> TissueAreas:
+        shares = [class_share(name, self.classes) for name in self.classes]
+        values, areas.status = evaluate_ratios([areas], shares, areas.fault, self.keeps_unfamiliar)
+        for figures, share in zip(areas.classes.values(), shares, strict=True):
+            figures.partial_share, figures.share = values["", share]
+            figures.partial_weighted_share, figures.weighted_share = values["weighted_", share]
+        return areas
+
+    def _count_classes(self, labels: Pixels) -> Ints:
+        return np.bincount(labels, minlength=len(self.classes) + 1)[1:]
+
+
+def _within(mask: Bools, inside: Bools | None) -> Bools:
+    return mask if inside is None else mask & inside
+
+
+def _count(mask: Bools | None, window: Window, inside: Bools | None) -> int:
+    return 0 if mask is None else int(np.count_nonzero(_within(mask[window], inside)))

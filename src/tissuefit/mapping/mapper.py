@@ -1,4 +1,4 @@
-"""Mapping one slide: find its tissue, stream it through the model, and paint the result."""
+"""Mapping one slide: finding its tissue, and streaming that through the model."""
 
 import math
 import warnings
@@ -9,26 +9,31 @@ from pathlib import Path
 
 import numpy as np
 
+from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Bools, Floats, PathLike, Pixels, Size
-from tissuefit.data.labelled import Geometry
-from tissuefit.mapping import scopes
-from tissuefit.mapping.dense import DensePainter
-from tissuefit.mapping.masks import Painted, WindowPainter
-from tissuefit.mapping.measures import Bed
+from tissuefit.data.labelled import PatchGeometry
+from tissuefit.mapping import roi
+from tissuefit.mapping.areas import Bed
+from tissuefit.mapping.damage import ReadableTissue
+from tissuefit.mapping.dense_mapper import DenseMapper
 from tissuefit.mapping.options import MapOptions
-from tissuefit.mapping.stamps import Stamp
-from tissuefit.mapping.tissue_map import TissueMap
+from tissuefit.mapping.pixel_predictions import PixelPredictions
+from tissuefit.mapping.provenance import ResultProvenance
+from tissuefit.mapping.result import TissueMap
+from tissuefit.mapping.summary import ModelRun
+from tissuefit.mapping.window_mapper import WindowMapper
 from tissuefit.model.classifier import Classifier
-from tissuefit.model.colours import ColourPolicy
+from tissuefit.model.colour_policy import ColourPolicy
 from tissuefit.model.dense_head import DenseHead
 from tissuefit.slides.identity import sample_hash
 from tissuefit.slides.ink import INK_COLOURS
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.scale import StatedScale
 from tissuefit.slides.slide import Slide
+from tissuefit.slides.source import InMemoryImage, SlideSource
 from tissuefit.slides.stain import recolouring
-from tissuefit.slides.survey import Survey, measure_stain, survey
+from tissuefit.slides.survey import Survey, measure_stain, survey_slide
 from tissuefit.slides.view import View, check_fills_patch
 
 MAX_WINDOWS = 20_000_000
@@ -38,7 +43,10 @@ _FOCUS_MARGIN = 3
 
 @contextmanager
 def open_view(
-    path: PathLike, geometry: Geometry, scale: StatedScale, stride: int | None = None
+    path: PathLike | InMemoryImage,
+    geometry: PatchGeometry,
+    scale: StatedScale,
+    stride: int | None = None,
 ) -> Iterator[View]:
     """Open a slide at a model's scale, or say why it cannot be mapped."""
     with open_slide(path) as slide:
@@ -48,16 +56,16 @@ def open_view(
         if count > MAX_WINDOWS:
             raise TissuefitError(
                 f"{path}: would need {count:,} windows, and the limit is {MAX_WINDOWS:,}. "
-                "Check --mpp, or use a longer --vote stride."
+                f"Check {argument('mpp')}, or use a longer {argument('vote')} stride."
             )
         yield view
 
 
-def prepare(
+def survey_and_normalise(
     view: View, patch: Size, colours: ColourPolicy, *, keep_ink: bool = False, lumens: bool = False
 ) -> Survey:
-    """Find the tissue, and have the view read in the model's colours."""
-    found = survey(view, patch, INK_COLOURS if keep_ink else colours.not_ink, lumens=lumens)
+    """Find the tissue. If the model normalises stains, set the view to do so from now on."""
+    found = survey_slide(view, patch, INK_COLOURS if keep_ink else colours.not_ink, lumens=lumens)
     if colours.stain and (own := measure_stain(view, found.tissue, patch, colours.stain.method)):
         view.recolour = recolouring(own, colours.stain)
     return found
@@ -66,28 +74,27 @@ def prepare(
 def compile_for(classifier: Classifier, options: MapOptions) -> None:
     """Compile what a map will run, so that a fault in the model shows before any slide is read."""
     if dense := _dense_head(classifier, options):
-        dense.encoder()
-        dense.decoder  # noqa: B018
+        dense.compile()
     else:
         classifier.runner()
 
 
-def stamp_of(
+def provenance_of(
     classifier: Classifier,
     options: MapOptions,
-    path: Path,
+    path: SlideSource,
     fingerprint: str,
     region_files: Sequence[Path] | None,
-) -> Stamp:
+) -> ResultProvenance:
     regions = (
         None if region_files is None else [f.is_file() and sample_hash(f) for f in region_files]
     )
-    return Stamp.of(path, fingerprint, classifier.identity, asdict(options), regions)
+    return ResultProvenance.of(path, fingerprint, classifier.identity, asdict(options), regions)
 
 
 def map_slide(
     classifier: Classifier,
-    path: PathLike,
+    source: PathLike | InMemoryImage,
     options: MapOptions,
     region_files: Sequence[Path] | None,
     focus: Floats | None = None,
@@ -101,65 +108,74 @@ def map_slide(
     """
     dense = _dense_head(classifier, options)
     patch = dense.footprint if dense else classifier.geometry.patch_size
-    with open_view(path, classifier.geometry, options.scale, options.vote) as view:
-        slide, fingerprint, seen = view.slide, view.slide.fingerprint(), classifier.trained_on
-        stamp = stamp_of(classifier, options, slide.path, fingerprint, region_files)
-        regions = None if region_files is None else scopes.read_regions(region_files, slide)
+    with open_view(source, classifier.geometry, options.scale, options.vote) as view:
+        slide, fingerprint = view.slide, view.slide.fingerprint()
+        provenance = provenance_of(classifier, options, slide.source, fingerprint, region_files)
+        regions = None if region_files is None else roi.read_regions(region_files, slide)
         lumens = bool(dense and dense.spaces.includes_wide_space)
-        found = prepare(view, patch, classifier.colours, keep_ink=options.keep_ink, lumens=lumens)
-        _remark_on_tissue(slide, int(np.count_nonzero(found.tissue)), found.ink)
-        painter: DensePainter | WindowPainter = (
-            DensePainter(dense, view, options)
-            if dense
-            else WindowPainter(classifier, view, options, found)
+        survey = survey_and_normalise(
+            view, patch, classifier.colours, keep_ink=options.keep_ink, lumens=lumens
         )
-        tissue = scopes.resized(found.tissue, painter.shape)
+        _warn_about_tissue(slide, int(np.count_nonzero(survey.tissue)), survey.ink)
+
+        mapper = (
+            DenseMapper(dense, view, options)
+            if dense
+            else WindowMapper(classifier, view, options, survey)
+        )
+        tissue = roi.resize_mask(survey.tissue, mapper.shape)
         surveyed = int(np.count_nonzero(tissue))
         if regions is not None:
-            tissue &= scopes.cover(regions, slide.size, tissue.shape)
+            tissue &= roi.rasterise_regions(regions, slide.size, tissue.shape)
         if focus is not None:
-            tissue &= scopes.near_boxes(focus, _FOCUS_MARGIN * max(patch), view.size, tissue.shape)
-        painted = painter.paint(tissue)
-    _remark_on_damage(slide, painted.guesses, surveyed)
-    bed = _bed(classifier, view, painted, options) if options.within else None
+            tissue &= roi.near_boxes(focus, _FOCUS_MARGIN * max(patch), view.size, tissue.shape)
+        predictions = mapper.predict(ReadableTissue(tissue, slide.size, slide.damaged))
+    _check_damage(slide, predictions.guesses, surveyed)
+
+    model = {key: value for key, value in classifier.describe().items() if key != "can_merge"}
     result = TissueMap(
-        slide=slide.path,
+        slide=slide.source,
         slide_size=slide.size,
         mpp=view.mpp,
         colours=classifier.class_colours,
-        painted=painted,
+        predictions=predictions,
         given_regions=regions,
-        bed=bed,
-        ink=found.ink * tissue.size / found.tissue.size,
+        bed=_bed(classifier, view, predictions, options) if options.within else None,
+        ink=survey.ink * tissue.size / survey.tissue.size,
         damaged=sorted(slide.damaged),
-        smallest_px=painter.smallest_structure * view.steps[0],
-        picture=found.picture,
-        provenance={
-            "slide_id": fingerprint,
-            **stamp._asdict(),
-            "scanner": slide.scanner,
-            "trained_on": seen.has_slide(fingerprint),
-            "model": {k: v for k, v in classifier.describe().items() if k != "can_merge"},
-            **options.record(regions=region_files is not None),
-            "windows_run": painter.windows_run,
-            "runtime": painter.runtime if painter.windows_run else None,
-        },
+        smallest_px=mapper.smallest_structure * view.pixel_size[0],
+        picture=survey.picture,
         scenes=slide.scenes,
+        scanner=slide.scanner,
+        fingerprint=fingerprint,
+        is_trained_on=classifier.trained_on.has_slide(fingerprint),
+        settings=options.settings(regions=region_files is not None),
+        model_run=ModelRun(
+            model, mapper.windows_run, mapper.runtime if mapper.windows_run else None
+        ),
+        provenance=provenance,
     )
-    summary = result.summary()
-    if summary["mostly_unfamiliar"]:
+    _warn_about_figures(result, has_no_region_file=region_files == ())
+    return result
+
+
+def _warn_about_figures(result: TissueMap, *, has_no_region_file: bool) -> None:
+    areas = result.typed_summary.areas
+    if areas.mostly_unfamiliar:
         warnings.warn(
-            f"{path}: is mostly unfamiliar, so do not trust its map. Label the regions that it "
-            "suggests, and update the model.",
+            f"{result.slide}: is mostly unfamiliar, so do not trust its map. Label the regions "
+            "that it suggests, and update the model.",
             stacklevel=2,
         )
-    if summary["tissue_area_px"] is None:
-        cause = (
-            f"no {options.within} was found" if painter.windows_run else "no region holds tissue"
-        )
-        cause = "it has no region file" if region_files == () else cause
-        warnings.warn(f"{path}: {cause}, so its areas are NA.", stacklevel=2)
-    return result
+    if areas.is_measured:
+        return
+    if has_no_region_file:
+        cause = "it has no region file"
+    elif result.model_run.windows_run:
+        cause = f"no {result.settings.within} was found"
+    else:
+        cause = "no region holds tissue"
+    warnings.warn(f"{result.slide}: {cause}, so its areas are NA.", stacklevel=2)
 
 
 def _dense_head(classifier: Classifier, options: MapOptions) -> DenseHead | None:
@@ -167,41 +183,46 @@ def _dense_head(classifier: Classifier, options: MapOptions) -> DenseHead | None
     return None if options.vote else classifier.dense
 
 
-def _bed(classifier: Classifier, view: View, painted: Painted, options: MapOptions) -> Bed:
-    """A focus under a quarter of a patch in area is below what the map resolves."""
-    pixel = view.slide.size[0] / painted.guesses.shape[1] * (view.mpp[0] if view.mpp else 1)
+def _bed(
+    classifier: Classifier, view: View, predictions: PixelPredictions, options: MapOptions
+) -> Bed:
+    """The tissue around the class of ``within``. A focus under a quarter of a patch is ignored."""
+    pixel = view.slide.size[0] / predictions.guesses.shape[1] * (view.mpp[0] if view.mpp else 1)
 
     def around_its_class(mask: Pixels) -> Bools:
         found = mask == classifier.classes.index(options.within) + 1
-        return scopes.around(found, options.reach / pixel, painted.shares.block**2 // 4)
+        return roi.dilate_and_fill(
+            found, options.margin_or_default / pixel, predictions.shares.block**2 // 4
+        )
 
-    found = around_its_class(painted.counted)
-    is_all_counted = painted.counted is painted.guesses
-    return Bed(found, found if is_all_counted else around_its_class(painted.guesses))
+    found = around_its_class(predictions.counted)
+    is_all_counted = predictions.counted is predictions.guesses
+    return Bed(found, found if is_all_counted else around_its_class(predictions.guesses))
 
 
-def _remark_on_tissue(slide: Slide, tissue: int, ink: int) -> None:
+def _warn_about_tissue(slide: Slide, tissue: int, ink: int) -> None:
     if ink > tissue:
         warnings.warn(
-            f"{slide.path}: most of what is on it has the colour of pen, and was left out. If "
-            "that is a stain, pass --keep-ink.",
+            f"{slide.source}: most of what is on it has the colour of pen, and was left out. If "
+            f"that is a stain, pass {argument('keep_ink', True)}.",
             stacklevel=2,
         )
     elif not tissue:
-        warnings.warn(f"{slide.path}: no tissue was found.", stacklevel=2)
+        warnings.warn(f"{slide.source}: no tissue was found.", stacklevel=2)
 
 
-def _remark_on_damage(slide: Slide, mask: Pixels, surveyed: int) -> None:
+def _check_damage(slide: Slide, mask: Pixels, surveyed: int) -> None:
+    """Refuse a slide that is mostly damaged, and warn of one that is partly so."""
     lost = sum((right - left) * (bottom - top) for left, top, right, bottom in slide.damaged)
     lost *= mask.size / math.prod(slide.size)
     if lost > max(int(np.count_nonzero(mask)), surveyed - lost):
         raise TissuefitError(
-            f"{slide.path}: more of it is damaged than can be read. Copy or scan it again."
+            f"{slide.source}: more of it is damaged than can be read. Copy or scan it again."
         )
     if lost:
         count = len(slide.damaged)
         warnings.warn(
-            f"{slide.path}: {count} damaged tile{'s' * (count > 1)} could not be read, and "
+            f"{slide.source}: {count} damaged tile{'s' * (count > 1)} could not be read, and "
             f"{'were' if count > 1 else 'was'} left out.",
             stacklevel=2,
         )

@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
 
+from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
+from tissuefit.mapping.summary import MapSettings
 from tissuefit.model.classifier import Classifier
 from tissuefit.slides.scale import StatedScale
 
@@ -14,6 +15,8 @@ MARGIN = 250.0
 
 @dataclass(frozen=True)
 class MapOptions:
+    """How to map a slide. ``Model.map`` describes each option."""
+
     scale: StatedScale = field(default_factory=StatedScale)
     vote: int | None = None
     within: str | None = None
@@ -24,34 +27,38 @@ class MapOptions:
     keep_unfamiliar: bool = False
 
     def check(self, classifier: Classifier) -> None:
+        """Refuse options that this model cannot take."""
         side = min(classifier.geometry.patch_size)
         if self.vote is not None and not (
             isinstance(self.vote, Integral) and 1 <= self.vote <= side
         ):
             raise TissuefitError(
-                f"--vote {self.vote}: give a whole number from 1 to the patch size, {side}."
+                f"{argument('vote', self.vote)}: give a whole number from 1 to the patch size, "
+                f"{side}."
             )
         if self.within is not None and self.within not in classifier.classes:
             raise TissuefitError(
-                f"--within {self.within}: the model has no such class. Choose from "
+                f"{argument('within', self.within)}: the model has no such class. Choose from "
                 f"{', '.join(classifier.classes)}."
             )
         if self.margin is not None and not (self.within and 0 <= self.margin < math.inf):
             raise TissuefitError(
-                f"--margin {self.margin:g}: give 0 or more microns, with --within."
+                f"{argument('margin', self.margin)}: give 0 or more microns, with "
+                f"{argument('within')}."
             )
 
     @property
-    def reach(self) -> float:
+    def margin_or_default(self) -> float:
+        """The margin around the class of ``within``, or its default."""
         return MARGIN if self.margin is None else float(self.margin)
 
-    def record(self, *, regions: bool) -> dict[str, Any]:
-        """All that changes the figures, and that maps in one table must therefore share."""
-        return {
-            "vote_stride": int(self.vote) if self.vote else None,
-            "within": self.within,
-            "margin": self.reach if self.within else None,
-            "regions_given": regions,
-            "keep_ink": self.keep_ink,
-            "keep_unfamiliar": self.keep_unfamiliar,
-        }
+    def settings(self, *, regions: bool) -> MapSettings:
+        """The options as a summary records them. ``regions`` is whether any were given."""
+        return MapSettings(
+            vote_stride=int(self.vote) if self.vote else None,
+            within=self.within,
+            margin=self.margin_or_default if self.within else None,
+            regions_given=regions,
+            keep_ink=bool(self.keep_ink),
+            keep_unfamiliar=bool(self.keep_unfamiliar),
+        )

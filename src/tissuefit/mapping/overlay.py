@@ -1,8 +1,7 @@
 """The picture of a map: class colours over the slide, a legend and a scale bar."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -10,6 +9,7 @@ import shapely
 
 from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour
 from tissuefit.common.types import Bools, Pixels
+from tissuefit.mapping.summary import MapSummary
 from tissuefit.mapping.withholding import EXPLANATIONS
 from tissuefit.slides.annotations.shapes import Area
 from tissuefit.slides.slide import Box
@@ -28,17 +28,18 @@ _INK, _GREY, _RED = (25, 25, 25), (105, 105, 105), (230, 0, 0)
 def draw_overlay(
     picture: Pixels,
     mask: Pixels,
-    summary: dict[str, Any],
+    summary: MapSummary,
+    colours: Mapping[str, Colour],
     outlines: Sequence[Area],
     damaged: Sequence[Box],
 ) -> Pixels:
-    tinted = tint(picture, mask, [entry["color"] for entry in summary["classes"].values()])
-    shrink = summary["width"] / picture.shape[1]
+    tinted = tint(picture, mask, list(colours.values()))
+    shrink = summary.slide.width / picture.shape[1]
     _trace(tinted, outlines, shrink, _INK)
     _trace(tinted, [shapely.box(*box) for box in damaged], shrink, _RED)
     # The legend is drawn for the largest picture, and shrinks with a smaller one.
     zoom = float(np.clip(max(picture.shape[:2]) / _LARGEST_PICTURE, _LEAST_ZOOM, 1))
-    panel = _panel(summary, shrink * zoom)
+    panel = _panel(summary, colours, shrink * zoom)
     panel = np.asarray(cv2.resize(panel, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA))
     canvas = np.full(
         (max(len(tinted), len(panel)), tinted.shape[1] + panel.shape[1], 3), 255, np.uint8
@@ -55,15 +56,15 @@ def tint(picture: Pixels, mask: Pixels, colours: Sequence[Sequence[int]]) -> Pix
     grey = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     palette = np.full((256, 1, 3), 255, np.uint8)
     palette[1 : len(colours) + 1, 0] = colours
-    painted = cv2.LUT(cv2.cvtColor(labels, cv2.COLOR_GRAY2RGB), palette)
-    blended = cv2.addWeighted(painted, _OPACITY, grey, 1 - _OPACITY, 0)
+    predictions = cv2.LUT(cv2.cvtColor(labels, cv2.COLOR_GRAY2RGB), palette)
+    blended = cv2.addWeighted(predictions, _OPACITY, grey, 1 - _OPACITY, 0)
     tinted = np.asarray(cv2.copyTo(blended, labels, picture.copy()), np.uint8)
     _hatch(tinted, mask == len(colours) + 1)
     return tinted
 
 
 def _hatch(picture: Pixels, where: Bools) -> None:
-    """Stripes, which no class has."""
+    """Draw stripes on the picture. No class is striped, so they cannot be taken for one."""
     if where.any():
         size = picture.shape[1::-1]
         inside = cv2.resize(where.view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT)
@@ -78,38 +79,43 @@ def _trace(picture: Pixels, areas: Sequence[Area], shrink: float, colour: Colour
     cv2.polylines(picture, lines, True, colour, 2, cv2.LINE_AA)
 
 
-def _remarks(summary: dict[str, Any]) -> list[str]:
-    mpp = summary["mpp_x"]
-    smallest = summary["smallest_structure_um" if mpp else "smallest_structure_px"]
-    share = summary["unfamiliar_share"]
-    unfamiliar = "Unfamiliar, but counted" if summary["keep_unfamiliar"] else "Unfamiliar (striped)"
-    remarks = {
-        f"Resolves structures from {smallest:.0f} {'µm' if mpp else 'px'}": True,
-        "Mostly unfamiliar: do not trust this map": summary["mostly_unfamiliar"],
-        f"NA: {EXPLANATIONS.get(summary['status'])}": summary["status"] in EXPLANATIONS,
-        f"{unfamiliar}: {_percent(share)} of the tissue": share,
-        "Empty space is uncoloured, and in no class": summary["empty_area_px"],
-        "Areas are inside the black outline": summary["regions"] is not None,
-        "Pen marks are left out": summary["ink_area_px"],
-        f"Damaged tiles, in red: {summary['damaged_tiles']}": summary["damaged_tiles"],
-    }
-    return [remark for remark, applies in remarks.items() if applies]
+def _remarks(summary: MapSummary) -> Iterator[str]:
+    slide, areas, facts = summary.slide, summary.areas, summary.map
+    if facts.smallest_structure_um:
+        yield f"Resolves structures from {facts.smallest_structure_um:.0f} µm"
+    else:
+        yield f"Resolves structures from {facts.smallest_structure_px} px"
+    if areas.mostly_unfamiliar:
+        yield "Mostly unfamiliar: do not trust this map"
+    if areas.status in EXPLANATIONS:
+        yield f"NA: {EXPLANATIONS[areas.status]}"
+    if areas.unfamiliar_share:
+        fate = ", but counted" if summary.settings.keep_unfamiliar else " (striped)"
+        yield f"Unfamiliar{fate}: {_percent(areas.unfamiliar_share)} of the tissue"
+    if areas.empty_area_px:
+        yield "Empty space is uncoloured, and in no class"
+    if facts.regions is not None:
+        yield "Areas are inside the black outline"
+    if slide.ink_area_px:
+        yield "Pen marks are left out"
+    if slide.damaged_tiles:
+        yield f"Damaged tiles, in red: {slide.damaged_tiles}"
 
 
-def _panel(summary: dict[str, Any], slide_pixels: float) -> Pixels:
+def _panel(summary: MapSummary, colours: Mapping[str, Colour], slide_pixels: float) -> Pixels:
     """``slide_pixels`` is how many of the slide's pixels span one of the panel's."""
-    mpp = summary["mpp_x"]
-    unit, key, form = ("mm²", "area_mm2", ",.3f") if mpp else ("px", "area_px", ",")
+    mpp = summary.slide.mpp_x
+    unit, form = ("mm²", ",.3f") if mpp else ("px", ",")
     table = [("", unit, "top class", "weighted")] + [
         (
             _short(name),
-            "NA" if entry[key] is None else format(entry[key], form),
-            _percent(entry["share"]),
-            _percent(entry["weighted_share"]),
+            "NA" if (area := figures.area("", summary.slide.unit)) is None else format(area, form),
+            _percent(figures.share),
+            _percent(figures.weighted_share),
         )
-        for name, entry in summary["classes"].items()
+        for name, figures in summary.areas.classes.items()
     ]
-    notes = [_short(summary["slide"]), *_remarks(summary)]
+    notes = [_short(summary.slide.slide), *_remarks(summary)]
     font = cv2.FontFace("sans")
 
     def width(text: str) -> int:
@@ -138,9 +144,9 @@ def _panel(summary: dict[str, Any], slide_pixels: float) -> Pixels:
         write(name, _MARGIN + _LINE, line)
         for number, right in zip(numbers, rights[1:], strict=True):
             write(number, right - width(number), line, _INK if name else _GREY)
-    for line, entry in enumerate(summary["classes"].values(), 2):
+    for line, colour in enumerate(colours.values(), 2):
         top = _MARGIN + line * _LINE
-        panel[top + 5 : top + 31, _MARGIN : _MARGIN + 26] = entry["color"]
+        panel[top + 5 : top + 31, _MARGIN : _MARGIN + 26] = colour
 
     line = len(table) + 2
     per_pixel = slide_pixels * (mpp or 1)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 
 
@@ -26,8 +27,8 @@ def parse_ratio(text: str, classes: Sequence[str]) -> Ratio:
     if not found:
         first, second, *_ = classes
         raise TissuefitError(
-            f'--ratio {text}: give classes or bracketed sums of them, as in "NAME={first}/({first}+'
-            f"{second})\". The model's classes are {', '.join(classes)}."
+            f"{argument('ratios', text)}: give classes or bracketed sums of them, as in "
+            f"NAME={first}/({first}+{second}). The model's classes are {', '.join(classes)}."
         )
     above, below = (tuple(re.findall(one, part)) for part in (found[2], found[3]))
     return Ratio(found[1] or text.strip(), above, below)

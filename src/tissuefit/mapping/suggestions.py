@@ -9,16 +9,16 @@ from tissuefit.common.types import Floats
 
 COUNT = 10
 #: In patches. A region of this side that is doubtful throughout is no mere border of two classes.
-SIDE = 2
+SUGGESTION_SIDE = 2
 #: In patches: how far apart suggestions are.
 _APART = 4
-#: The worth that is left to a kind of doubt each time that it is suggested.
+#: Each suggestion multiplies the value of others with the same kind of doubt by this.
 _AGAIN = 0.6
 _LEAST_WORTH = 0.05
 
 
 class Suggestion(NamedTuple):
-    """A square of ``SIDE`` blocks."""
+    """A square of ``SUGGESTION_SIDE`` blocks."""
 
     row: int
     column: int
@@ -27,10 +27,10 @@ class Suggestion(NamedTuple):
     rivals: tuple[int, int]
 
 
-def suggest(
+def suggest_regions(
     probabilities: Floats, unfamiliar: Floats, count: int = COUNT, doubt: Floats | None = None
 ) -> list[Suggestion]:
-    """The best first, spread over the slide and over the kinds of doubt.
+    """The regions most worth labelling, best first, spread over the slide and the kinds of doubt.
 
     Args:
         probabilities: Of each patch-sized block (rows, columns, C), times its share of tissue.
@@ -42,7 +42,7 @@ def suggest(
         first, second = np.moveaxis(np.take_along_axis(probabilities, ranked, -1), -1, 0)
         doubt = probabilities.sum(-1) - (first - second)
     doubt = np.maximum(doubt, unfamiliar).astype(np.float32)
-    square = np.ones((SIDE, SIDE), np.uint8)
+    square = np.ones((SUGGESTION_SIDE, SUGGESTION_SIDE), np.uint8)
     worth = cv2.erode(doubt, square, anchor=(0, 0), borderValue=(0,))
     kinds = np.where(unfamiliar > 0.5, -1, np.sort(ranked) @ [probabilities.shape[-1], 1])
     found: list[Suggestion] = []

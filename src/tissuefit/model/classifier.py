@@ -1,127 +1,87 @@
-"""A fitted classifier, and its predictions for loose images."""
+"""A fitted model: its features, its heads, and what it knows of its training data."""
+
+from __future__ import annotations
 
 import hashlib
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import repeat
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
-from tissuefit.common.colours import Colour, assign_colours
+from tissuefit.common.arguments import argument
+from tissuefit.common.colours import Colour, assign_colours, hex_code
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.outputs import staged_file, write_csv
-from tissuefit.common.types import Floats, PathLike
-from tissuefit.data.example import Source, file_of, name_of
-from tissuefit.data.labelled import Geometry
-from tissuefit.data.patches import Item, check_recorded_scale
-from tissuefit.data.restaining import normalise
-from tissuefit.features.images import encode
-from tissuefit.features.methods import AnyExtractor
-from tissuefit.heads.familiarity import Familiarity, trust
+from tissuefit.common.frames import frame_from_rows
+from tissuefit.common.types import Floats
+from tissuefit.data.example import ImageSource, file_of, name_of
+from tissuefit.data.labelled import PatchGeometry
+from tissuefit.data.patches import ImageRequest, check_recorded_scale
+from tissuefit.data.stain_normalisation import normalise_stains
+from tissuefit.features.encoding import encode_images
+from tissuefit.features.extractor import Extractor
 from tissuefit.heads.linear import Head, LinearHead
-from tissuefit.model.colours import ColourPolicy
+from tissuefit.heads.ood import OODDetector
+from tissuefit.model.colour_policy import ColourPolicy
 from tissuefit.model.dense_head import DenseHead
-from tissuefit.model.expectation import Expectation
-from tissuefit.model.fingerprints import Fingerprints
-from tissuefit.model.memory import Memory
-from tissuefit.model.suspects import Suspect
+from tissuefit.model.estimates import AccuracyEstimate
+from tissuefit.model.predictions import Predictions
+from tissuefit.model.provenance import TrainingProvenance
+from tissuefit.model.statistics import TrainingStatistics
+from tissuefit.model.suspects import SuspectLabel
 from tissuefit.runtime.program import Runner
-from tissuefit.slides.scale import check_stated, step_for
+from tissuefit.slides.scale import check_mpp, downsample_for
 from tissuefit.training.settings import History
 
-
-@dataclass(frozen=True)
-class Predictions:
-    """What a model says of some images.
-
-    Attributes:
-        paths: Each image's file or slide, or None for one that was passed in memory.
-        probabilities: (images, classes), with columns in the order of ``classes``.
-        unfamiliarity: How unlike the training images each is. Above 1 it is unfamiliar, and its
-            label is a guess. None for a model that does not measure this.
-    """
-
-    paths: list[Path | None]
-    classes: tuple[str, ...]
-    probabilities: Floats
-    unfamiliarity: Floats | None = None
-
-    def subset(self, rows: Sequence[int]) -> Predictions:
-        scores = None if self.unfamiliarity is None else self.unfamiliarity[rows]
-        paths = [self.paths[row] for row in rows]
-        return Predictions(paths, self.classes, self.probabilities[rows], scores)
-
-    def merged(self, names: Sequence[str]) -> Predictions:
-        """With each class renamed to its entry in ``names``. Those of one name are summed."""
-        classes = tuple(dict.fromkeys(names))
-        membership = np.equal.outer(names, classes)
-        return replace(self, classes=classes, probabilities=self.probabilities @ membership)
-
-    @property
-    def unfamiliar(self) -> int:
-        """How many of the images are unfamiliar."""
-        return 0 if self.unfamiliarity is None else int(np.sum(self.unfamiliarity > 1))
-
-    @property
-    def labels(self) -> list[str]:
-        """The most probable class of each image."""
-        return [self.classes[index] for index in self.probabilities.argmax(1)]
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a CSV table: ``path,label,prob_<class>...,unfamiliarity``."""
-        header = ["path", "label", *(f"prob_{name}" for name in self.classes), "unfamiliarity"]
-        scores = repeat(None) if self.unfamiliarity is None else self.unfamiliarity.round(4)
-        rows = zip(self.paths, self.labels, self.probabilities.round(6), scores, strict=False)
-        with staged_file(Path(path), overwrite=overwrite) as scratch:
-            write_csv(scratch, header, ([str(f or ""), label, *p, u] for f, label, p, u in rows))
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """Features, a head on them, and what is known of the training data.
+    """All that a .tfit file holds. ``tissuefit.Model`` is its public face.
 
     Attributes:
-        choice: The classifier, with any settings.
-        counts: The number of training images in each class, in the head's order.
-        mpp: The scale of the training images, if it was stated.
-        head: Says which class a window is.
-        area_head: Says how much of a window each class fills.
-        memory: What ``update`` needs to merge in more data, if it was kept.
+        classifier_spec: The kind of head with any settings, as in ``svm:c=5``.
+        counts: The number of training patches in each class, in the head's order.
+        mpp: The scale that the model works at, if it has one.
+        head: Says which class a patch is.
+        area_head: Says how much of a patch each class fills.
+        augmented: Whether the head learnt augmented copies.
+        statistics: What ``update`` needs to merge in more data, if it was kept.
         history: The learning curves, if the encoder was trained.
-        familiarity: Says how unlike the training images a window is.
-        suspects: The training images, with the most doubtful label first. No file holds them.
+        expected: The cross-validated accuracy.
+        suspects: The training labels, with the most doubtful first. No file holds them.
         stated_colours: The colours that the labels gave to classes.
         dense: Draws the maps, if there is one. Otherwise ``head`` does, a window at a time.
         has_full_id: False for an older file, whose ``id`` covers only its features and heads.
     """
 
     method: str
-    choice: str
+    classifier_spec: str
     counts: dict[str, int]
     mpp: float | None
-    extractor: AnyExtractor
+    extractor: Extractor
     head: Head
     area_head: LinearHead
-    trained_on: Fingerprints
+    trained_on: TrainingProvenance
     colours: ColourPolicy
     augmented: bool = False
-    memory: Memory | None = None
+    statistics: TrainingStatistics | None = None
     history: History | None = None
-    familiarity: Familiarity | None = None
-    expected: Expectation | None = None
-    suspects: Sequence[Suspect] = ()
+    ood_detector: OODDetector | None = None
+    expected: AccuracyEstimate | None = None
+    suspects: Sequence[SuspectLabel] = ()
     stated_colours: Mapping[str, Colour] = field(default_factory=dict)
     dense: DenseHead | None = None
     has_full_id: bool = True
 
     @property
-    def geometry(self) -> Geometry:
-        return Geometry(self.extractor.patch_size, self.mpp)
+    def geometry(self) -> PatchGeometry:
+        return PatchGeometry(self.extractor.patch_size, self.mpp)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -135,7 +95,7 @@ class Classifier:
 
     @property
     def grid(self) -> int:
-        """The cells along a patch's side that can be scored alone. Only a linear head has many."""
+        """The grid positions along a patch's side that are scored. It is 1 unless linear."""
         return self.runner().grid if isinstance(self.head, LinearHead) else 1
 
     @cached_property
@@ -146,25 +106,23 @@ class Classifier:
     @cached_property
     def identity(self) -> str:
         """A hash of all that shapes the model's output. Only maps that share it can be pooled."""
-        settings = float(self.head.sharpness), self.colours, self.class_colours
+        settings = float(self.head.inverse_temperature), self.colours, self.class_colours
         digest = hashlib.sha256(msgspec.json.encode((self._hash_of_heads(), settings)))
         digest.update(self.area_head.content())
-        encoders = getattr(self.extractor, "members", [self.extractor])
-        calibrations = [getattr(encoder, "calibration", {}) for encoder in encoders]
-        for arrays in (vars(self.familiarity) if self.familiarity else {}, *calibrations):
+        int8_ranges = [encoder.int8_ranges for encoder in self.extractor.encoders]
+        for arrays in (vars(self.ood_detector) if self.ood_detector else {}, *int8_ranges):
             for name in sorted(arrays):
                 digest.update(np.asarray(arrays[name], np.float32).tobytes())
         return digest.hexdigest()[:16]
 
     def _hash_of_heads(self) -> str:
-        recipe = getattr(self.extractor, "recipe", self.extractor)
-        described = msgspec.json.encode((recipe, self.classes, self.mpp))
+        described = msgspec.json.encode((self.extractor.recipe, self.classes, self.mpp))
         dense = self.dense.identity.encode() if self.dense else b""
         return hashlib.sha256(described + self.head.content() + dense).hexdigest()
 
     def for_workers(self) -> Classifier:
-        """Without what mapping never reads, and would be slow to send."""
-        return replace(self, memory=None, suspects=())
+        """A copy without the parts that mapping never reads, which would be slow to send."""
+        return replace(self, statistics=None, suspects=())
 
     def runner(self) -> Runner:
         """The compiled graph, checked against the head."""
@@ -176,50 +134,80 @@ class Classifier:
             )
         return runner
 
-    def predict(self, sources: Sequence[Source], mpp: float | None, one_slide: bool) -> Predictions:
-        """For loose images, whose stain is measured only if they are all from ``one_slide``."""
-        check_stated(mpp)
+    def predict(
+        self, sources: Sequence[ImageSource], mpp: float | None, one_slide: bool
+    ) -> Predictions:
+        """Classify images. Their stain is measured only if they all come from ``one_slide``."""
+        check_mpp(mpp)
         if mpp is None:
             check_recorded_scale(sources, self.mpp)
-        step = None if mpp is None else step_for(name_of(sources[0]), mpp, self.mpp)
-        items = [Item(source, step) for source in sources]
-        return self.classify(items, [one_slide or None] * len(items))[0]
+        downsample = None if mpp is None else downsample_for(name_of(sources[0]), mpp, self.mpp)
+        requests = [ImageRequest(source, downsample) for source in sources]
+        return self.classify(requests, [one_slide or None] * len(requests))[0]
 
     def classify(
-        self, items: Sequence[Item], slides: Sequence[Hashable]
+        self, requests: Sequence[ImageRequest], slides: Sequence[Hashable]
     ) -> tuple[Predictions, list[bytes | None]]:
-        """Predictions, and the hash of each image's pixels. ``slides`` says which share a stain."""
+        """Predictions, and the hash of each image's pixels.
+
+        Images with the same key in ``slides`` share a stain. A key of None is an unknown slide.
+        """
         self.runner()
         if self.colours.stain:
             if unknown := sum(slide is None for slide in slides):
                 warnings.warn(
                     f"The stain of {unknown} images was not normalised, as their slide is not "
-                    "known. Give groups to evaluate, or --one-slide to predict.",
+                    f"known. Give groups to evaluate, or {argument('one_slide', True)} to predict.",
                     stacklevel=2,
                 )
-            size = self.geometry.patch_size
-            items, _ = normalise(items, slides, size, self.colours.stain, self.colours.not_ink)
-        scores, strange, digests = [], [], []
-        for features, digest in encode(self.extractor, items):
+            size, colours = self.geometry.patch_size, self.colours
+            requests, _ = normalise_stains(
+                requests, slides, size, self.colours.stain, colours.not_ink
+            )
+        scores, ood_scores, digests = [], [], []
+        for features, digest in encode_images(self.extractor, requests):
             scores.append(self.head.scores(features))
-            strange.append(self.unfamiliarity(features))
+            ood_scores.append(self.ood_scores(features))
             digests.append(digest)
-        paths, unfamiliarity = [file_of(item.source) for item in items], np.array(strange, float)
-        probabilities = self.head.probabilities(np.array(scores) * trust(unfamiliarity)[:, None])
-        measured = unfamiliarity if self.familiarity else None
-        return Predictions(paths, self.classes, probabilities, measured), digests
+        unfamiliarity = np.array(ood_scores, float)
+        predictions = Predictions(
+            [file_of(request.source) for request in requests],
+            self.classes,
+            self.head.probabilities(np.array(scores), unfamiliarity),
+            unfamiliarity if self.ood_detector else None,
+        )
+        return predictions, digests
 
-    def unfamiliarity(self, features: Floats) -> Floats:
-        """From features (..., D). A model that does not measure it finds all familiar."""
-        known = self.familiarity
-        return known.scores(features) if known else np.zeros(features.shape[:-1], np.float32)
+    def ood_scores(self, features: Floats) -> Floats:
+        """The out-of-distribution scores of features (..., D). They are 0 with no detector."""
+        if self.ood_detector is None:
+            return np.zeros(features.shape[:-1], np.float32)
+        return self.ood_detector.scores(features)
+
+    def class_table(self) -> pd.DataFrame:
+        """A row for each class, with its colour, its training patches and its accuracy."""
+        expected, colours = self.expected, self.class_colours
+        recalls = expected.recalls if expected else {}
+        ious = expected.map.iou if expected and expected.map else {}
+        return frame_from_rows(
+            {
+                "class": name,
+                "mask_value": value,
+                "color": hex_code(colours[name]),
+                "training_patches": count,
+                "recall": recalls.get(name),
+                "iou": ious.get(name),
+            }
+            for value, (name, count) in enumerate(self.counts.items(), 1)
+        )
 
     def describe(self) -> dict[str, Any]:
+        """The model's facts as JSON values, for ``tissuefit info`` and reports."""
         return {
             "id": self.id,
             "identity": self.identity,
             "method": self.method,
-            "classifier": self.choice,
+            "classifier": self.classifier_spec,
             "classes": list(self.classes),
             "colors": [list(colour) for colour in self.class_colours.values()],
             "training_images": list(self.counts.values()),
@@ -227,14 +215,14 @@ class Classifier:
             "training_slides": len(self.trained_on.slides),
             "mpp": self.mpp,
             "patch_size": list(self.extractor.patch_size),
-            **self.extractor.describe(),
+            **{k: v for k, v in self.extractor.describe()._asdict().items() if v is not None},
             "features": self.head.width,
-            "dense_head": self.dense and self.dense.extractor.describe()["encoder"],
+            "dense_head": self.dense and self.dense.extractor.describe().encoder,
             "icc_profiles": self.colours.icc,
             "stain": self.colours.stain and self.colours.stain.method,
             "not_ink": list(self.colours.not_ink),
-            "can_merge": self.memory is not None,
+            "can_merge": self.statistics is not None,
             "epochs": self.history and len(self.history.epochs),
-            "marks_unfamiliar": self.familiarity is not None,
+            "marks_unfamiliar": self.ood_detector is not None,
             "expected": self.expected and msgspec.to_builtins(self.expected),
         }

@@ -13,14 +13,13 @@ import safetensors.numpy
 
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Floats, Size
-from tissuefit.data.labelled import Geometry
-from tissuefit.features.extractor import Extractor
-from tissuefit.features.geometry import BLOCK_TOKENS, PIXELS_PER_TOKEN, TILE, TOKENS_PER_TILE
+from tissuefit.data.labelled import PatchGeometry
+from tissuefit.features.encoder import EncoderExtractor
+from tissuefit.features.tiles import BLOCK_TOKENS, PIXELS_PER_TOKEN, TILE, TOKENS_PER_TILE
 from tissuefit.heads.empty_space import SpaceCounts
-from tissuefit.heads.familiarity import Familiarity
+from tissuefit.heads.ood import OODDetector
 from tissuefit.runtime import devices
-from tissuefit.runtime.network import CompiledNetwork, Network
-from tissuefit.runtime.program import Runner
+from tissuefit.runtime.program import CompiledDecoder, DecoderProgram, Runner
 
 if TYPE_CHECKING:
     from torch import nn
@@ -31,7 +30,7 @@ _GRAPH_VERSION = 3
 _MPP = 1.0
 
 
-def step_for(geometry: Geometry) -> float:
+def dense_downsample_for(geometry: PatchGeometry) -> float:
     """How many of the model's pixels span one of the dense head's.
 
     With no scale, a patch of 224 pixels or more is taken to be at the usual 0.5 microns per pixel.
@@ -46,24 +45,28 @@ class DenseHead:
     """An encoder of tiles, and the decoder that was trained on its tokens.
 
     Attributes:
-        step: How many of the model's pixels span one of this head's.
+        downsample: How many of the model's pixels span one of this head's.
         arrays: The weights of a ``heads.decoder.Decoder``.
-        familiarity: Says from a tile's mean token how unlike the training tissue it is.
+        ood_detector: Scores a tile by its mean token.
         moments: The second moments of the training features, which ``update`` needs.
     """
 
-    extractor: Extractor
-    step: float
+    extractor: EncoderExtractor
+    downsample: float
     arrays: dict[str, Floats] = field(repr=False)
     spaces: SpaceCounts = field(repr=False)
-    familiarity: Familiarity | None = field(repr=False)
+    ood_detector: OODDetector | None = field(repr=False)
     moments: Floats | None = field(repr=False)
 
     @cached_property
     def identity(self) -> str:
         """Changes whenever its maps would."""
-        parts = [self.arrays, vars(self.spaces), vars(self.familiarity) if self.familiarity else {}]
-        digest = hashlib.sha256(msgspec.json.encode((self.extractor.recipe, self.step)))
+        parts = [
+            self.arrays,
+            vars(self.spaces),
+            vars(self.ood_detector) if self.ood_detector else {},
+        ]
+        digest = hashlib.sha256(msgspec.json.encode((self.extractor.recipe, self.downsample)))
         for part in parts:
             digest.update(safetensors.numpy.save({k: np.ascontiguousarray(part[k]) for k in part}))
         return digest.hexdigest()
@@ -71,7 +74,7 @@ class DenseHead:
     @property
     def footprint(self) -> Size:
         """The size of a tile, in the model's pixels."""
-        return round(TILE * self.step), round(TILE * self.step)
+        return round(TILE * self.downsample), round(TILE * self.downsample)
 
     def encoder(self) -> Runner:
         """The compiled encoder, checked against the decoder."""
@@ -84,10 +87,17 @@ class DenseHead:
         return runner
 
     @cached_property
-    def decoder(self) -> CompiledNetwork:
-        """``heads.decoder.Probabilities``, compiled for the inputs of ``blank_block``."""
-        network = Network(self._build, self.blank_block(), f"{_GRAPH_VERSION}-{self.identity}")
-        return devices.start_network(network, self.extractor.device)
+    def decoder(self) -> CompiledDecoder:
+        """``heads.decoder.ProbabilityDecoder``, compiled for the inputs of ``blank_block``."""
+        network = DecoderProgram(
+            self._build, self.blank_block(), f"{_GRAPH_VERSION}-{self.identity}"
+        )
+        return devices.compile_decoder(network, self.extractor.device)
+
+    def compile(self) -> None:
+        """Compile the encoder and the decoder now, and not on first use."""
+        self.encoder()
+        _ = self.decoder
 
     def blank_block(self) -> tuple[Any, Any, Any]:
         """The projected tokens, pixels and presence of a block in which no token is present."""
@@ -99,10 +109,10 @@ class DenseHead:
         )
 
     def _build(self) -> nn.Module:
-        from tissuefit.heads.decoder import Probabilities
+        from tissuefit.heads.decoder import ProbabilityDecoder
 
         try:
-            return Probabilities(self.arrays).eval()
+            return ProbabilityDecoder(self.arrays).eval()
         except RuntimeError as error:
             raise TissuefitError(
                 "The model's decoder has the wrong layers. The file was altered: fit the model "

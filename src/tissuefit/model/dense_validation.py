@@ -9,31 +9,32 @@ import torch
 
 from tissuefit.common.types import Bools, Floats, Ints, Pixels
 from tissuefit.data.crops import plain_corner
-from tissuefit.data.groups import count_groups, number_groups
+from tissuefit.data.groups import count_groups, factorize, factorize_groups
 from tissuefit.data.label_raster import UNLABELLED
-from tissuefit.data.patches import Item
-from tissuefit.data.regions import CROP_SIDE, Region
-from tissuefit.data.splitting import deal, number
-from tissuefit.features.geometry import TOKEN
+from tissuefit.data.patches import ImageRequest
+from tissuefit.data.splits import stratified_group_folds
+from tissuefit.data.training_regions import CROP_SIDE, TrainingRegion
+from tissuefit.features.tiles import TOKEN
 from tissuefit.heads.decoder import Decoder
 from tissuefit.heads.empty_space import SpaceCounts
 from tissuefit.model import map_accuracy
 from tissuefit.model.dense_data import DenseTrainingSet
-from tissuefit.model.expectation import MapExpectation
-from tissuefit.model.suspects import Suspect
+from tissuefit.model.estimates import MapAccuracyEstimate
+from tissuefit.model.intervals import jackknife
+from tissuefit.model.suspects import SuspectLabel
 
-FOLDS = 3
+MAP_FOLDS = 3
 #: Within one slide, squares of this side are held out whole.
 _NEIGHBOURHOOD = 2 * CROP_SIDE
 #: Labels test borders if at least this share of them lies beside another class.
 _LEAST_BORDER_SHARE = 0.01
 
 
-class Split(NamedTuple):
-    """Each region's fold, and the number that it shares with the regions held out with it."""
+class RegionFolds(NamedTuple):
+    """Each region's fold, and the code of the group or place that it is held out with."""
 
     folds: Ints
-    units: Ints
+    held_out_groups: Ints
     is_by_group: bool
 
     def training_rows(self, data: DenseTrainingSet) -> list[Ints]:
@@ -42,8 +43,8 @@ class Split(NamedTuple):
         return [np.flatnonzero(fold_of_crop != fold) for fold in np.unique(self.folds)]
 
 
-def split_regions(data: DenseTrainingSet, seed: int) -> Split | None:
-    """By group if that tests most of the labels, or else by place. None if neither can.
+def split_regions(data: DenseTrainingSet, seed: int) -> RegionFolds | None:
+    """Split by group if that tests most of the labels, or else by place. None if neither does.
 
     Collages have no real borders, so only annotated slides can test a map.
     """
@@ -52,26 +53,28 @@ def split_regions(data: DenseTrainingSet, seed: int) -> Split | None:
     areas = np.array([np.bincount(r.labels[r.square].ravel(), minlength=256) for r in data.regions])
     areas = areas[:, :UNLABELLED]
     rarest = np.argmax(areas / areas.sum(0).clip(1), 1)
-    groups = number_groups(data.slides[region.slide].group for region in data.regions)
-    places = number([(r.slide, *np.floor_divide(r.corner, _NEIGHBOURHOOD)) for r in data.regions])
-    for units, is_by_group in ((groups, True), (places, False)):
-        folds = deal(rarest, units, FOLDS, seed)
+    groups = factorize_groups(data.slides[region.slide].group for region in data.regions)
+    places = factorize(
+        [(r.slide, *np.floor_divide(r.corner, _NEIGHBOURHOOD)) for r in data.regions]
+    )
+    for held_out_groups, is_by_group in ((groups, True), (places, False)):
+        folds = stratified_group_folds(rarest, held_out_groups, MAP_FOLDS, seed)
         tested = sum(
             areas[folds == fold][:, areas[folds != fold].any(0)].sum() for fold in np.unique(folds)
         )
         if 2 * tested > areas.sum():
-            return Split(folds, units, is_by_group)
+            return RegionFolds(folds, held_out_groups, is_by_group)
     return None
 
 
-def cross_validate(
+def cross_validate_maps(
     data: DenseTrainingSet,
-    split: Split,
+    split: RegionFolds,
     decoders: Sequence[Decoder],
     classes: Sequence[str],
     spaces: SpaceCounts,
-    step: float,
-) -> tuple[MapExpectation, list[Suspect]]:
+    downsample: float,
+) -> tuple[MapAccuracyEstimate, list[SuspectLabel]]:
     """Map each region with its fold's decoder, which learnt from ``split.training_rows``."""
     regions, count = data.regions, len(classes)
     confusions, suspects = np.zeros((len(regions), count, count + 1)), []
@@ -87,9 +90,9 @@ def cross_validate(
             pairs = truth[tested].astype(int) * (count + 1) + found[tested]
             confusions[index].flat = region.weight * np.bincount(pairs, None, count * (count + 1))
             if doubted := _most_doubted(truth, tested & (found < count), probabilities):
-                suspects.append(_suspect(data, region, doubted, classes, step))
+                suspects.append(_suspect(data, region, doubted, classes, downsample))
     suspects.sort(key=lambda suspect: -suspect.doubt)
-    return _expectation(data, split, confusions, classes), suspects
+    return _estimate_accuracy(data, split, confusions, classes), suspects
 
 
 def _map_square(
@@ -121,7 +124,7 @@ class _Doubted(NamedTuple):
 
 
 def _most_doubted(truth: Pixels, tested: Bools, probabilities: Floats) -> _Doubted | None:
-    """The connected area of one class over which another class leads by most in all."""
+    """The connected area of one class in which another class has the largest total lead."""
     own = np.take_along_axis(probabilities, np.where(tested, truth, 0)[None], 0)[0]
     lead = np.where(tested, probabilities.max(0) - own, 0)
     if not lead.any():
@@ -136,39 +139,50 @@ def _most_doubted(truth: Pixels, tested: Bools, probabilities: Floats) -> _Doubt
 
 
 def _suspect(
-    data: DenseTrainingSet, region: Region, doubted: _Doubted, classes: Sequence[str], step: float
-) -> Suspect:
+    data: DenseTrainingSet,
+    region: TrainingRegion,
+    doubted: _Doubted,
+    classes: Sequence[str],
+    downsample: float,
+) -> SuspectLabel:
     corner = np.add(region.corner, (region.square[1].start, region.square[0].start))
-    box = np.append(corner + doubted.box[:2], doubted.box[2:]) * step
+    box = np.append(corner + doubted.box[:2], doubted.box[2:]) * downsample
     left, top, width, height = box.astype(int).tolist()
     label = classes[doubted.label]
     example = data.slides[region.slide].example(label, left, top, (width, height))
-    return Suspect(Item(example.source), label, classes[doubted.rival], doubted.doubt)
+    return SuspectLabel(ImageRequest(example.source), label, classes[doubted.rival], doubted.doubt)
 
 
-def _expectation(
-    data: DenseTrainingSet, split: Split, confusions: Floats, classes: Sequence[str]
-) -> MapExpectation:
+def _estimate_accuracy(
+    data: DenseTrainingSet, split: RegionFolds, confusions: Floats, classes: Sequence[str]
+) -> MapAccuracyEstimate:
     tested = np.flatnonzero(confusions.any((1, 2)))
     if not len(tested):
-        return MapExpectation()
+        return MapAccuracyEstimate()
     slides = np.array([data.regions[row].slide for row in tested.tolist()])
-    images = number(list(zip(slides.tolist(), split.units[tested].tolist(), strict=True)))
-    by_image, units = np.zeros((images.max() + 1, *confusions.shape[1:])), np.zeros_like(images)
+    images = factorize(
+        list(zip(slides.tolist(), split.held_out_groups[tested].tolist(), strict=True))
+    )
+    by_image, held_out_groups = (
+        np.zeros((images.max() + 1, *confusions.shape[1:])),
+        np.zeros_like(images),
+    )
     np.add.at(by_image, images, confusions[tested])
-    units[images] = split.units[tested]
+    held_out_groups[images] = split.held_out_groups[tested]
     tests_borders = _tests_borders(data)
-    names = list(map_accuracy.FIGURES) if tests_borders else ["pixel_accuracy"]
+    names = list(map_accuracy.MAP_METRICS) if tests_borders else ["pixel_accuracy"]
     estimates = {
-        name: map_accuracy.estimate(map_accuracy.FIGURES[name], by_image, units[: len(by_image)])
+        name: jackknife(map_accuracy.MAP_METRICS[name], by_image, held_out_groups[: len(by_image)])
         for name in names
     }
     values = {name: estimate.value for name, estimate in estimates.items()}
-    return MapExpectation(
+    return MapAccuracyEstimate(
         values["pixel_accuracy"],
         values.get("mean_iou"),
         values.get("share_error"),
-        intervals={name: its.interval for name, its in estimates.items() if its.interval},
+        intervals={
+            name: estimate.interval for name, estimate in estimates.items() if estimate.interval
+        },
         iou=map_accuracy.by_class(map_accuracy.class_ious(by_image), classes)
         if tests_borders
         else {},

@@ -1,4 +1,4 @@
-"""A classifier as one graph, in the forms that other programs run."""
+"""Exporting a patch classifier as one graph, for WSInfer and ONNX Runtime."""
 
 import json
 import logging
@@ -9,19 +9,25 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from tissuefit.common.errors import TissuefitError, explained
-from tissuefit.common.outputs import check_writable, staged, staged_file, write_json
-from tissuefit.features.compiled import Compiled
-from tissuefit.heads.familiarity import DOUBT_FROM, DOUBT_POWER, LEAST_TRUST, TINY, Familiarity
+from tissuefit.common.arguments import argument
+from tissuefit.common.errors import TissuefitError, explain_errors
+from tissuefit.common.outputs import check_writable, staged_file, staged_folder, write_json
 from tissuefit.heads.linear import LinearHead
+from tissuefit.heads.ood import (
+    FLATTEN_FROM,
+    FLATTEN_POWER,
+    LEAST_CONFIDENCE_FACTOR,
+    TINY,
+    OODDetector,
+)
 from tissuefit.model.classifier import Classifier
 
 _CONFIG, _TORCHSCRIPT = "config.json", "torchscript_model.pt"
 _IN_CHECKOUT = "In the tissuefit checkout:"
 
 
-class _Trust(nn.Module):
-    """``familiarity.trust`` of features (N, D), as a column."""
+class _ConfidenceFactor(nn.Module):
+    """``heads.ood.confidence_factor`` in PyTorch: features (N, D) to a column of factors."""
 
     mean: Tensor
     scale: Tensor
@@ -29,17 +35,19 @@ class _Trust(nn.Module):
     start: Tensor
     least: Tensor
 
-    def __init__(self, known: Familiarity) -> None:
+    def __init__(self, detector: OODDetector) -> None:
         super().__init__()
         # Only buffers move with the module when WSInfer sends it to a GPU.
-        for name, values in (vars(known) | {"start": DOUBT_FROM, "least": LEAST_TRUST}).items():
+        for name, values in (
+            vars(detector) | {"start": FLATTEN_FROM, "least": LEAST_CONFIDENCE_FACTOR}
+        ).items():
             self.register_buffer(name, torch.tensor(values))
 
     def forward(self, features: Tensor) -> Tensor:
         scaled = (features - self.mean) / self.scale
         left = scaled - scaled @ self.axes @ self.axes.T
         score = (left.square().sum(1) / (scaled.square().sum(1) + TINY).sqrt())[:, None]
-        factor = (self.start / torch.maximum(score, self.start)) ** DOUBT_POWER
+        factor = (self.start / torch.maximum(score, self.start)) ** FLATTEN_POWER
         return torch.maximum(factor, self.least)
 
 
@@ -50,17 +58,17 @@ class _Logits(nn.Module):
         super().__init__()
         head = classifier.head
         assert isinstance(head, LinearHead)
-        assert isinstance(classifier.extractor, Compiled)
+
         self.pyramid = classifier.extractor.build()
         self.head = nn.Linear(*head.weights.shape)
-        self.head.weight.data = torch.tensor(head.weights.T * head.sharpness)
-        self.head.bias.data = torch.tensor(head.bias * head.sharpness)
-        self.trust = classifier.familiarity and _Trust(classifier.familiarity)
+        self.head.weight.data = torch.tensor(head.weights.T * head.inverse_temperature)
+        self.head.bias.data = torch.tensor(head.bias * head.inverse_temperature)
+        self.confidence = classifier.ood_detector and _ConfidenceFactor(classifier.ood_detector)
         self.eval().requires_grad_(False)
 
     def forward(self, patches: Tensor) -> Tensor:
         features = self.pyramid(patches).mean((1, 2))
-        logits: Tensor = self.head(features) * (self.trust(features) if self.trust else 1)
+        logits: Tensor = self.head(features) * (self.confidence(features) if self.confidence else 1)
         return logits
 
 
@@ -70,7 +78,7 @@ class _Probabilities(_Logits):
 
 
 class _FromTensors(_Logits):
-    """WSInfer gives (N, 3, H, W), from 0 to 1."""
+    """Takes WSInfer's input, which is (N, 3, H, W) from 0 to 1."""
 
     def forward(self, patches: Tensor) -> Tensor:
         return super().forward(255 * patches.permute(0, 2, 3, 1))
@@ -79,16 +87,18 @@ class _FromTensors(_Logits):
 def export(classifier: Classifier, to: str, path: Path, *, overwrite: bool) -> None:
     writers = {"onnx": _write_onnx, "wsinfer": _write_wsinfer}
     if to.lower() not in writers:
-        raise TissuefitError(f"--to {to} is not a format. Choose {' or '.join(writers)}.")
-    if not (isinstance(classifier.head, LinearHead) and isinstance(classifier.extractor, Compiled)):
         raise TissuefitError(
-            f"{path}: {classifier.method} with {classifier.choice} is not one network. Fit an "
-            "encoder with ridge, pdbl, lr or lda, or fine-tune one."
+            f"{argument('to', to)} is not a format. Choose {' or '.join(writers)}."
+        )
+    if not (isinstance(classifier.head, LinearHead) and classifier.extractor.encoders):
+        raise TissuefitError(
+            f"{path}: {classifier.method} with {classifier.classifier_spec} is not one network. "
+            "Fit an encoder with ridge, pdbl, lr or lda, or fine-tune one."
         )
     if classifier.colours.stain:
         raise TissuefitError(
             f"{path}: the model normalises each slide's stain, which a graph that sees one patch "
-            "cannot do. Fit it again without --stain."
+            f"cannot do. Fit it again without {argument('stain')}."
         )
     with warnings.catch_warnings(action="ignore"):  # The exporters' remarks on their own workings.
         writers[to.lower()](classifier, path, overwrite)
@@ -99,7 +109,7 @@ def _write_wsinfer(classifier: Classifier, folder: Path, overwrite: bool) -> Non
     if side != height or classifier.mpp is None:
         raise TissuefitError(
             f"{folder}: WSInfer needs square patches of a known scale. Fit the model again with "
-            "--mpp and --patch-size."
+            f"{argument('mpp')} and {argument('patch_size')}."
         )
     if torch.__version__ >= "2.16":
         raise TissuefitError(
@@ -118,9 +128,9 @@ def _write_wsinfer(classifier: Classifier, folder: Path, overwrite: bool) -> Non
         "transform": [{"name": "Resize", "arguments": {"size": side}}, {"name": "ToTensor"}],
     }
     network, jit = _FromTensors(classifier), vars(torch)["jit"]
-    with explained(f"{folder}: the encoder cannot be traced", "Choose another.", RuntimeError):
+    with explain_errors(f"{folder}: the encoder cannot be traced", "Choose another.", RuntimeError):
         traced = jit.trace(network, torch.rand(2, 3, side, side), check_trace=False)
-    with staged(folder) as scratch:
+    with staged_folder(folder) as scratch:
         (scratch / _TORCHSCRIPT).write_bytes(traced.save_to_buffer())
         write_json(scratch / _CONFIG, config)
 
@@ -135,7 +145,7 @@ def _write_onnx(classifier: Classifier, path: Path, overwrite: bool) -> None:
     check_writable(path, overwrite=overwrite)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     network, (width, height) = _Probabilities(classifier), classifier.extractor.patch_size
-    with explained(f"{path}: the encoder cannot be exported", "Choose another.", RuntimeError):
+    with explain_errors(f"{path}: the encoder cannot be exported", "Choose another.", RuntimeError):
         program = torch.onnx.export(
             network,
             (torch.zeros(2, height, width, 3, dtype=torch.uint8),),

@@ -5,22 +5,13 @@ columns hold the labelled pixels that the map put in no class, which count as wr
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from tissuefit.common.types import Floats, Ints
+from tissuefit.common.types import Floats
 
 #: A figure of some images' confusion matrices (images, C, C or more).
-Figure = Callable[[Floats], float]
-_JACKKNIFE_GROUPS = 200
-
-
-class Estimate(NamedTuple):
-    """A figure, and its 95% interval if at least two groups were tested."""
-
-    value: float
-    interval: tuple[float, float] | None
+MapMetric = Callable[[Floats], float]
 
 
 def pixel_accuracy(confusions: Floats) -> float:
@@ -51,25 +42,11 @@ def share_error(confusions: Floats) -> float:
     return float(np.abs(found - true).max(1).mean())
 
 
-FIGURES: dict[str, Figure] = {
+MAP_METRICS: dict[str, MapMetric] = {
     "pixel_accuracy": pixel_accuracy,
     "mean_iou": mean_iou,
     "share_error": share_error,
 }
-
-
-def estimate(figure: Figure, confusions: Floats, groups: Ints, least: float = 0) -> Estimate:
-    """A figure with Student's interval, from a jackknife that leaves out one group at a time."""
-    from scipy.special import stdtrit
-
-    value = figure(confusions)
-    groups = np.unique(groups, return_inverse=True)[1] % _JACKKNIFE_GROUPS
-    if (count := int(groups.max()) + 1) < 2:
-        return Estimate(round(value, 4), None)
-    without = [figure(confusions[groups != group]) for group in range(count)]
-    reach = stdtrit(count - 1, 0.975) * np.std(without) * np.sqrt(count - 1)
-    low, high = np.clip([value - reach, value + reach], least, 1).round(4).tolist()
-    return Estimate(round(value, 4), (low, high))
 
 
 def by_class(values: Floats, classes: Sequence[str]) -> dict[str, float | None]:

@@ -1,31 +1,36 @@
-"""Training images in the order in which their labels are worth checking."""
+"""Training labels that cross-validation disagrees with, and that are worth checking."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 from tissuefit.data.example import SlidePatch, name_of
-from tissuefit.data.patches import Item
+from tissuefit.data.patches import ImageRequest
 
 
-class Suspect(NamedTuple):
-    """Attributes:
-    rival: The other class that it is most like.
-    doubt: How far that class scores above its own when it is held out. Above 0, the rival wins.
+class SuspectLabel(NamedTuple):
+    """A labelled patch or region, and how much the model doubted it when it was held out.
+
+    Attributes:
+        request: How to read its pixels.
+        label: The class that it was given.
+        rival: The other class that it is most like.
+        doubt: How far the rival scored above its own class. Above 0, the rival won.
     """
 
-    item: Item
+    request: ImageRequest
     label: str
     rival: str
     doubt: float
 
     @property
     def path(self) -> Path:
-        return Path(name_of(self.item.source))
+        """Its file or slide. For an image in memory, a name such as ``image 3``."""
+        return Path(name_of(self.request.source))
 
     @property
     def position(self) -> tuple[int, int] | None:
         """For a patch of a slide, its centre in the slide's full-resolution pixels."""
-        if not isinstance(box := self.item.source, SlidePatch):
+        if not isinstance(box := self.request.source, SlidePatch):
             return None
         mpp, model_mpp = box.scan.mpp or (1, 1), box.scan.model_mpp or 1
         return (

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from tissuefit.common.errors import TissuefitError
+from tissuefit.data import splits
 from tissuefit.data.example import file_of
-from tissuefit.data.layouts import breakhis_name
-from tissuefit.evaluation import folds
-from tissuefit.evaluation.bench import Bench
-from tissuefit.evaluation.compare import outcome_of
-from tissuefit.evaluation.metrics import score
-from tissuefit.evaluation.statistics import patient_accuracy
-from tissuefit.model.plan import Plan
-from tissuefit.papers.study import Cell, Measured, NotRunError, Study
+from tissuefit.data.public_sets import breakhis_name
+from tissuefit.evaluation.compare import predict_split
+from tissuefit.evaluation.cross_validation import CachedCrossValidation
+from tissuefit.evaluation.metrics import classification_metrics, patient_accuracy
+from tissuefit.model.config import FitConfig
+from tissuefit.papers.study import CellResult, NotRunError, PaperCell, Study
 
 #: Each fold is the paper's split of 90 to 10.
 _FOLDS = 10
@@ -27,73 +26,81 @@ _CLASSES = 8
 _WHOLE = 1820
 
 
-def counts(study: Study, cell: Cell) -> Measured:
+def counts(study: Study, cell: PaperCell) -> CellResult:
     """Table 1."""
     names = (
         breakhis_name(file)
-        for e in _bench(study, cell).labelled.examples
+        for e in _validator(study, cell).labelled.examples
         if (file := file_of(e.source))
     )
-    return Measured(
+    return CellResult(
         {"images": sum(bool(n and n.subtype == cell.variant) for n in names)}, "BreakHis", "none"
     )
 
 
-def accuracy(study: Study, cell: Cell) -> Measured:
+def accuracy(study: Study, cell: PaperCell) -> CellResult:
     """Tables 2 to 10. A network is trained on one fold, as the paper's were."""
-    plan, bench = _plan(study, cell), _bench(study, cell)
-    if len(bench.classes) < _CLASSES or np.bincount(bench.truth).min() < _FOLDS:
+    config, validator = _config(study, cell), _validator(study, cell)
+    if len(validator.classes) < _CLASSES or np.bincount(validator.truth).min() < _FOLDS:
         raise NotRunError(f"this subset has under {_FOLDS} images of some class at {cell.data}")
     examples, count = (
-        bench.labelled.examples,
-        1 if plan.trains else min(study.folds or _FOLDS, _FOLDS),
+        validator.labelled.examples,
+        1 if config.trains else min(study.folds or _FOLDS, _FOLDS),
     )
     by_image, by_patient = (
-        _scores(bench, plan, protocol._replace(folds=protocol.folds[:count]))
-        for protocol in (folds.by_image(examples, _FOLDS, 0), folds.by_group(examples, _FOLDS, 0))
+        _scores(validator, config, split._replace(folds=split.folds[:count]))
+        for split in (
+            splits.split_by_image(examples, _FOLDS, 0),
+            splits.split_by_group(examples, _FOLDS, 0),
+        )
     )
     cases = len({example.group for example in examples})
     data = (
         f"BreakHis {cell.data}{' subset' * (len(examples) < _WHOLE)}: {len(examples):,} images of "
         f"{cases} cases, {count} of {_FOLDS} folds, {'' if study.balance else 'not '}balanced"
     )
-    weights = {"handcrafted": "none", "scratch": "random"}.get(plan.method) or study.weights(
+    weights = {"handcrafted": "none", "scratch": "random"}.get(config.method) or study.weights(
         cell.model
     )
-    return Measured(
-        by_image, data, weights, plan.training.epochs if plan.training else 0, by_patient
+    return CellResult(
+        by_image, data, weights, config.training.epochs if config.training else 0, by_patient
     )
 
 
-def _bench(study: Study, cell: Cell) -> Bench:
+def _validator(study: Study, cell: PaperCell) -> CachedCrossValidation:
     try:
-        return study.bench(study.find("BreakHis"), magnification=cell.data)
+        return study.validator(study.find("BreakHis"), magnification=cell.data)
     except TissuefitError as error:
         raise NotRunError(str(error)) from error
 
 
-def _plan(study: Study, cell: Cell) -> Plan:
+def _config(study: Study, cell: PaperCell) -> FitConfig:
     shared: dict[str, Any] = {
         "balance": study.balance,
         "augment": "augmented" in cell.setting,
         "device": study.device,
     }
     if cell.model == "handcrafted":
-        return Plan("handcrafted", classifier=cell.variant, **shared)
+        return FitConfig("handcrafted", classifier=cell.variant, **shared)
     if cell.variant == "network":
-        return Plan(
+        return FitConfig(
             "scratch", study.encoder(cell.model), training=study.training(_VALIDATION), **shared
         )
-    return Plan("transfer", study.encoder(cell.model), classifier=cell.variant, **shared)
+    return FitConfig("transfer", study.encoder(cell.model), classifier=cell.variant, **shared)
 
 
-def _scores(bench: Bench, plan: Plan, protocol: folds.Protocol) -> dict[str, Any]:
+def _scores(
+    validator: CachedCrossValidation, config: FitConfig, split: splits.Split
+) -> dict[str, Any]:
     truth, probabilities = (
-        bench.truth[protocol.tested],
-        outcome_of(bench, plan, protocol).probabilities,
+        validator.truth[split.tested],
+        predict_split(validator, config, split, calibrated=False).probabilities,
     )
-    correct, groups = probabilities.argmax(1) == truth, folds.group_codes(bench.labelled.examples)
-    return score(truth, probabilities, bench.classes) | {
-        "patient_accuracy": patient_accuracy(correct, groups[protocol.tested]),
-        "by_fold": protocol.by_fold(correct),
+    correct, groups = (
+        probabilities.argmax(1) == truth,
+        splits.group_codes(validator.labelled.examples),
+    )
+    return classification_metrics(truth, probabilities, validator.classes) | {
+        "patient_accuracy": patient_accuracy(correct, groups[split.tested]),
+        "by_fold": split.by_fold(correct),
     }

@@ -11,40 +11,41 @@ from pathlib import Path
 import numpy as np
 
 from tissuefit.common import cache
+from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.version import VERSION
-from tissuefit.data.labelled import LabelledSet, Selection, read_labelled
-from tissuefit.data.splitting import deal
-from tissuefit.evaluation.bench import Bench
-from tissuefit.evaluation.folds import group_codes
-from tissuefit.evaluation.metrics import score
-from tissuefit.features.extractor import Extractor
-from tissuefit.features.images import feature_matrix
+from tissuefit.data.labelled import LabelledSet, LabelSelection, read_labelled
+from tissuefit.data.splits import group_codes, stratified_group_folds, stratified_order
+from tissuefit.evaluation.cross_validation import CachedCrossValidation
+from tissuefit.evaluation.metrics import classification_metrics
+from tissuefit.features.encoding import feature_matrix
 from tissuefit.mapping.mapper import map_slide
 from tissuefit.mapping.options import MapOptions
-from tissuefit.model import tfit
+from tissuefit.model import io as model_io
 from tissuefit.model.classifier import Classifier
-from tissuefit.model.course import Course, head_for, teach
-from tissuefit.model.fitting import fit
-from tissuefit.model.plan import Plan
-from tissuefit.model.updating import Change, update
-from tissuefit.papers.pdbl import TRAINING_SHARE, in_proportion, plan_for, share_of
-from tissuefit.papers.study import Cell, Measured, NotRunError, Study
+from tissuefit.model.config import FitConfig, UpdateConfig
+from tissuefit.model.fine_tuning import fine_tune
+from tissuefit.model.fit import fit
+from tissuefit.model.head_fit import solver_for
+from tissuefit.model.training_set import EncodedSet, TrainingSet
+from tissuefit.model.update import update
+from tissuefit.papers.pdbl import TRAINING_SHARE, config_for, share_of
+from tissuefit.papers.study import CellResult, NotRunError, PaperCell, Study
 from tissuefit.slides.scale import StatedScale
 from tissuefit.training.settings import Training
 
 FIGURE = "figure-5.png"
-_PLUG_ON = Change(replace=True, classifier="pdbl")
+_PLUG_ON = UpdateConfig(replace=True, classifier="pdbl")
 _ONE_EPOCH = Training(1, validation=0)
 #: Both of Kather's data sets were published at this scale.
 _KATHER_MPP = 0.5
 _STRIDE = 104 / 224
 
 
-def adaptation(study: Study, cell: Cell) -> Measured:
+def adaptation(study: Study, cell: PaperCell) -> CellResult:
     """Table VI: the source's model on the target, as it is or updated with some labels."""
     (source, source_name), (target, target_name) = _source_and_target(study)
-    order = in_proportion(target.truth, 0)
+    order = stratified_order(target.truth, 0)
     pool, test = np.split(order, [round(TRAINING_SHARE * len(order))])
     share = share_of(cell.setting)
     train = (
@@ -60,131 +61,141 @@ def adaptation(study: Study, cell: Cell) -> Measured:
     def measure() -> dict[str, float]:
         model, labelled = _baseline(study, cell, source), target.labelled.subset(train)
         if "*" in cell.variant:
-            tuned = Change(replace=True, training=_ONE_EPOCH)
-            model = _kept(
+            tuned = UpdateConfig(replace=True, training=_ONE_EPOCH)
+            model = _cached_model(
                 study, (model.id, target.identity, share), lambda: update(model, labelled, tuned)
             )
         if "PDBL" in cell.variant and (share or study.epochs):
             model = update(model, labelled if share else source.labelled, _PLUG_ON)
         tested = target.labelled.subset(np.sort(test))
         truth = np.array([model.classes.index(example.label) for example in tested.examples])
-        predictions, _ = model.classify(tested.items(), [None] * len(truth))
-        metrics = score(truth, predictions.probabilities, model.classes)
+        predictions, _ = model.classify(tested.requests(), [None] * len(truth))
+        metrics = classification_metrics(truth, predictions.probabilities, model.classes)
         return {metric: metrics[metric] for metric in cell.published}
 
-    values = _remembered(study, cell, (source.identity, target.identity), measure)
+    values = _cached_figures(study, cell, (source.identity, target.identity), measure)
     split = f"{len(train):,} train and {len(test):,} test, by image"
     data = f"From {source_name} to {target_name}: {split}"
-    return Measured(values, data, study.weights(cell.model), study.epochs or 0)
+    return CellResult(values, data, study.weights(cell.model), study.epochs or 0)
 
 
-def timing(study: Study, cell: Cell) -> Measured:
+def timing(study: Study, cell: PaperCell) -> CellResult:
     """Table VII: one epoch of training, against all of PDBL. Compiling is not counted."""
     source, name = _source(study)
-    plan, course = plan_for(study, cell), Course.of(source.labelled)
+    config, training_set = config_for(study, cell), TrainingSet.of(source.labelled)
 
     def measure() -> dict[str, float]:
-        extractor = plan.extractor(source.labelled.geometry.patch_size)
-        if plan.trains:
-            taught = teach(course, extractor, replace(plan, training=_ONE_EPOCH))
-            return {"epoch_seconds": taught.history.epochs[0].seconds}
-        extractor.runner  # noqa: B018
+        extractor = config.extractor(source.labelled.geometry.patch_size)
+        if config.trains:
+            fine_tuned = fine_tune(training_set, extractor, replace(config, training=_ONE_EPOCH))
+            return {"epoch_seconds": fine_tuned.history.epochs[0].seconds}
+        _ = extractor.runner
         began = time.perf_counter()
-        features = feature_matrix(extractor, course.items)[0]
+        features, digests = feature_matrix(extractor, training_set.requests)
         encoded = time.perf_counter()
-        head_for(plan, extractor, features, course.labels())
+        encoded_set = EncodedSet.of(training_set, extractor, features, digests)
+        labels = encoded_set.training_set.labels()
+        solver_for(config, encoded_set, None, len(labels)).fit(encoded_set.features, labels)
         parts = {"feature_seconds": encoded - began, "head_seconds": time.perf_counter() - encoded}
         return parts | {"total_seconds": sum(parts.values())}
 
-    values = _remembered(study, cell, source.identity, measure)
-    return Measured(
-        values, f"{name}, on this computer", study.weights(cell.model), int(plan.trains)
+    values = _cached_figures(study, cell, source.identity, measure)
+    return CellResult(
+        values, f"{name}, on this computer", study.weights(cell.model), int(config.trains)
     )
 
 
-def slide_figure(study: Study, cell: Cell) -> Measured:
+def slide_figure(study: Study, cell: PaperCell) -> CellResult:
     """Fig. 5: a slide, mapped by voting at the paper's overlap."""
     if study.slide is None:
-        raise NotRunError("the paper's slide is not public: pass --slide")
+        raise NotRunError(f"the paper's slide is not public: pass {argument('slide')}")
     source, name = _source(study)
     model = _baseline(study, cell, source)
     if study.epochs:
-        model = _kept(study, (model.id, "pdbl"), lambda: update(model, source.labelled, _PLUG_ON))
+        model = _cached_model(
+            study, (model.id, "pdbl"), lambda: update(model, source.labelled, _PLUG_ON)
+        )
     stride = round(_STRIDE * min(model.geometry.patch_size))
     result = map_slide(model, study.slide, MapOptions(vote=stride, keep_unfamiliar=True), None)
     result.overlay().save(picture := io.BytesIO(), "PNG")
     study.pictures[FIGURE] = picture.getvalue()
     data = f"Fitted on {name}; mapped {study.slide.name}"
-    return Measured(
-        {"windows": result.provenance["windows_run"]},
+    return CellResult(
+        {"windows": result.model_run.windows_run},
         data,
         study.weights(cell.model),
         study.epochs or 0,
     )
 
 
-def _source(study: Study) -> tuple[Bench, str]:
-    """The user's, or else the paper's, or else Kather's earlier and smaller set."""
+def _source(study: Study) -> tuple[CachedCrossValidation, str]:
+    """The source data set: the user's, or else the paper's, or else Kather 2016."""
     path = study.source or study.find(
         "Kather" if study.has("Kather") or not study.has("Kather 2016") else "Kather 2016"
     )
-    labelled = study.bench(path).labelled
+    labelled = study.validator(path).labelled
     mpp = study.mpp or labelled.geometry.mpp or (None if study.source else _KATHER_MPP)
     return _named(labelled._replace(geometry=labelled.geometry._replace(mpp=mpp)), path)
 
 
-def _source_and_target(study: Study) -> tuple[tuple[Bench, str], tuple[Bench, str]]:
+def _source_and_target(
+    study: Study,
+) -> tuple[tuple[CachedCrossValidation, str], tuple[CachedCrossValidation, str]]:
     """The paper's target is not public. Without one, half of a source's slides stand in for it."""
     if study.target:
         source = _source(study)
-        selection = Selection(StatedScale(study.mpp))
+        selection = LabelSelection(StatedScale(study.mpp))
         return source, _named(
             read_labelled(study.target, selection, source[0].labelled.geometry), study.target
         )
     path = study.source or (study.find("Kather 2016") if study.has("Kather 2016") else None)
-    if path is None or not all(example.group for example in study.bench(path).labelled.examples):
-        raise NotRunError("the paper's target is not public: pass --target")
-    bench = study.bench(path)
-    sides = deal(bench.truth, group_codes(bench.labelled.examples), 2, 0)
-    shared = np.isin(bench.truth, np.intersect1d(bench.truth[sides == 0], bench.truth[sides == 1]))
-    if len(np.unique(bench.truth[shared])) < 2:
-        raise NotRunError("the source has too few groups to halve: pass --target")
+    if path is None or not all(
+        example.group for example in study.validator(path).labelled.examples
+    ):
+        raise NotRunError(f"the paper's target is not public: pass {argument('target')}")
+    validator = study.validator(path)
+    sides = stratified_group_folds(validator.truth, group_codes(validator.labelled.examples), 2, 0)
+    shared = np.isin(
+        validator.truth, np.intersect1d(validator.truth[sides == 0], validator.truth[sides == 1])
+    )
+    if len(np.unique(validator.truth[shared])) < 2:
+        raise NotRunError(f"the source has too few groups to halve: pass {argument('target')}")
     first, second = (
-        bench.labelled.subset(np.flatnonzero(shared & (sides == side))) for side in (0, 1)
+        validator.labelled.subset(np.flatnonzero(shared & (sides == side))) for side in (0, 1)
     )
     return _named(first, path, "half the groups of "), _named(second, path, "the other groups of ")
 
 
-def _named(labelled: LabelledSet, path: Path, part: str = "") -> tuple[Bench, str]:
-    return Bench(labelled), f"{part}{path.name} ({len(labelled.examples):,} images)"
+def _named(labelled: LabelledSet, path: Path, part: str = "") -> tuple[CachedCrossValidation, str]:
+    return CachedCrossValidation(labelled), f"{part}{path.name} ({len(labelled.examples):,} images)"
 
 
-def _baseline(study: Study, cell: Cell, source: Bench) -> Classifier:
+def _baseline(study: Study, cell: PaperCell, source: CachedCrossValidation) -> Classifier:
     """Fine-tuned on the source. Without epochs, it is PDBL on the ImageNet weights."""
     method, training = ("finetune", study.training()) if study.epochs else ("pdbl", None)
-    plan = Plan(method, study.encoder(cell.model), training=training, device=study.device)
-    identity = source.identity, source.labelled.geometry, plan, study.version(cell.model)
-    return _kept(study, identity, lambda: fit(source.labelled, plan))
+    config = FitConfig(method, study.encoder(cell.model), training=training, device=study.device)
+    identity = source.identity, source.labelled.geometry, config, study.version(cell.model)
+    return _cached_model(study, identity, lambda: fit(source.labelled, config))
 
 
-def _kept(study: Study, identity: object, make: Callable[[], Classifier]) -> Classifier:
-    file = cache.entry(".tfit", VERSION, identity)
+def _cached_model(study: Study, identity: object, make: Callable[[], Classifier]) -> Classifier:
+    """The model that ``make`` gives, from the cache if it is there."""
+    file = cache.entry_path(".tfit", VERSION, identity)
     try:
-        model = tfit.load(file)
+        model = model_io.load(file)
     except TissuefitError:
         model = make()
         with suppress(TissuefitError):
-            tfit.save(model, file, bundle=False, summary=False, overwrite=True)
-    assert isinstance(model.extractor, Extractor)
-    model.extractor.device = study.device
+            model_io.save(model, file, bundle=False, summary=False, overwrite=True)
+    model.extractor.run_on(study.device)
     return model
 
 
-def _remembered(
-    study: Study, cell: Cell, data: object, measure: Callable[[], dict[str, float]]
+def _cached_figures(
+    study: Study, cell: PaperCell, data: object, measure: Callable[[], dict[str, float]]
 ) -> dict[str, float]:
     settings = study.version(cell.model), study.epochs, study.device
-    file = cache.entry(".cell.json", VERSION, cell, data, settings)
+    file = cache.entry_path(".cell.json", VERSION, cell, data, settings)
     with suppress(OSError, ValueError):
         return dict(json.loads(file.read_bytes()))
     cache.store(file, json.dumps(values := measure()).encode())

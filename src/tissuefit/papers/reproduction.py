@@ -1,23 +1,35 @@
 """Running a paper's tables, and setting our figures beside the published ones."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tissuefit.common.errors import TissuefitError, WeightsError
-from tissuefit.common.outputs import check_writable, staged, write_rows
+from tissuefit.common.frames import TabularResult, frame_from_rows, write_frame
+from tissuefit.common.outputs import check_writable, staged_folder
 from tissuefit.common.pages import render_page
 from tissuefit.common.types import PathLike
 from tissuefit.common.version import VERSION
-from tissuefit.evaluation import plots
 from tissuefit.papers import breakhis, pdbl, pdbl_models
-from tissuefit.papers.study import Cell, Measured, NotRunError, Study, published_cells
+from tissuefit.papers.study import (
+    CellResult,
+    NotRunError,
+    PaperCell,
+    Study,
+    other_weights_example,
+    published_cells,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 RESULTS, REPORT = "results.csv", "report.html"
-_PROTOCOLS: dict[str, dict[str, Callable[[Study, Cell], Measured]]] = {
+_PROTOCOLS: dict[str, dict[str, Callable[[Study, PaperCell], CellResult]]] = {
     "pdbl": {
         "II": pdbl.proportions,
         **dict.fromkeys(("III", "IV", "V"), pdbl.one_percent),
@@ -31,9 +43,11 @@ _ROMAN = dict(zip("234567", ("II", "III", "IV", "V", "VI", "VII"), strict=True))
 _log = logging.getLogger(__name__)
 
 
-class Entry(NamedTuple):
-    cell: Cell
-    measured: Measured | None
+class CellOutcome(NamedTuple):
+    """One cell of a paper's table, with our result or the reason that there is none."""
+
+    cell: PaperCell
+    measured: CellResult | None
     #: Why it was not run.
     reason: str | None
 
@@ -43,7 +57,7 @@ def check_reproduction_folder(folder: Path, *, overwrite: bool) -> None:
         check_writable(folder / name, overwrite=overwrite)
 
 
-def cells_of(paper: str, tables: Sequence[str]) -> list[Cell]:
+def cells_of(paper: str, tables: Sequence[str]) -> list[PaperCell]:
     if paper not in _PROTOCOLS:
         raise TissuefitError(f"{paper}: is not a paper. Choose {' or '.join(_PROTOCOLS)}.")
     names = {name.lower(): name for name in _PROTOCOLS[paper]} | (_ROMAN if paper == "pdbl" else {})
@@ -56,9 +70,9 @@ def cells_of(paper: str, tables: Sequence[str]) -> list[Cell]:
     return [cell for cell in published_cells(paper) if cell.table in chosen]
 
 
-def reproduce(paper: str, cells: Sequence[Cell], study: Study) -> Reproduction:
+def reproduce(paper: str, cells: Sequence[PaperCell], study: Study) -> Reproduction:
     study.check_encoders(published_cells(paper))
-    entries: dict[int, Entry] = {}
+    entries: dict[int, CellOutcome] = {}
     unavailable: dict[str, str] = {}
     # Cells that share a fine-tuned network are run one after the other.
     places = {key: index for index, key in reversed(list(enumerate(map(_training, cells))))}
@@ -69,35 +83,36 @@ def reproduce(paper: str, cells: Sequence[Cell], study: Study) -> Reproduction:
         try:
             if cell.model in unavailable and cell.variant != "network":
                 raise NotRunError(unavailable[cell.model])
-            entries[index] = Entry(cell, _PROTOCOLS[paper][cell.table](study, cell), None)
+            entries[index] = CellOutcome(cell, _PROTOCOLS[paper][cell.table](study, cell), None)
             _log.info("Ran table %s", " ".join(filter(None, cell[:-1])))
         except NotRunError as reason:
-            entries[index] = Entry(cell, None, str(reason))
+            entries[index] = CellOutcome(cell, None, str(reason))
         except WeightsError:
             unavailable[cell.model] = (
-                "its weights could not be downloaded: pass --encoder NAME=WEIGHTS"
+                f"its weights could not be downloaded: pass {other_weights_example()}"
             )
-            entries[index] = Entry(cell, None, unavailable[cell.model])
+            entries[index] = CellOutcome(cell, None, unavailable[cell.model])
     return Reproduction(paper, [entries[index] for index in range(len(cells))], study.pictures)
 
 
-def _training(cell: Cell) -> tuple[str, ...]:
+def _training(cell: PaperCell) -> tuple[str, ...]:
     return cell.table, cell.model, cell.data, cell.setting
 
 
 @dataclass(frozen=True, repr=False)
-class Reproduction:
-    """``results`` has the rows of results.csv: one for each published figure."""
+class Reproduction(TabularResult):
+    """A paper's published figures beside ours, from ``tissuefit.reproduce``."""
 
     paper: str
-    _entries: Sequence[Entry]
+    _entries: Sequence[CellOutcome]
     _pictures: Mapping[str, bytes]
 
     @property
     def results(self) -> list[dict[str, Any]]:
+        """The rows of results.csv: one for each published figure."""
         return [
             {
-                **dict(zip(Cell._fields[:-1], cell, strict=False)),
+                **dict(zip(PaperCell._fields[:-1], cell, strict=False)),
                 "metric": metric,
                 "published": published,
                 "ours": measured and measured.values.get(metric),
@@ -111,10 +126,41 @@ class Reproduction:
             for metric, published in cell.published.items()
         ]
 
+    def to_frame(self) -> pd.DataFrame:
+        """The rows of ``results`` as a table.
+
+        Returns:
+            A row for each published figure, with ours or the reason that it was not run.
+
+        Example:
+            >>> "published" in tissuefit.reproduce("pdbl", "III", data=".").to_frame()
+            True
+        """
+        return frame_from_rows(self.results)
+
+    def _caption(self) -> str:
+        return "The paper's published figures, beside ours."
+
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write results.csv and report.html into a folder."""
+        """Write results.csv and report.html.
+
+        Args:
+            folder: Where to write. It is created if need be.
+            overwrite: Whether to replace the files of an earlier run.
+
+        Raises:
+            TissuefitError: If a file exists or cannot be written.
+
+        Example:
+            >>> tissuefit.reproduce("pdbl", "III", data=".").save("table-3")
+        """
+        from tissuefit.evaluation import plots
+
         check_reproduction_folder(Path(folder), overwrite=overwrite)
-        tables = {name: list(its) for name, its in groupby(self._entries, lambda e: e.cell.table)}
+        tables = {
+            name: list(of_table)
+            for name, of_table in groupby(self._entries, lambda e: e.cell.table)
+        }
         values = {"tables": tables, "pictures": self._pictures, "shown": _shown, "plots": plots}
         page = render_page(
             "papers/report.html.jinja",
@@ -124,8 +170,8 @@ class Reproduction:
             tissuefit=VERSION,
             **values,
         )
-        with staged(Path(folder)) as scratch:
-            write_rows(scratch / RESULTS, self.results)
+        with staged_folder(Path(folder)) as scratch:
+            write_frame(scratch / RESULTS, self.to_frame())
             (scratch / REPORT).write_text(page, encoding="utf-8", errors="backslashreplace")
             for name, content in self._pictures.items():
                 (scratch / name).write_bytes(content)
@@ -133,8 +179,8 @@ class Reproduction:
     def __repr__(self) -> str:
         """The first figure of each cell that was run, and a count of the rest by reason."""
         lines = []
-        for table, its in groupby(self._entries, lambda entry: entry.cell.table):
-            entries = list(its)
+        for table, of_table in groupby(self._entries, lambda entry: entry.cell.table):
+            entries = list(of_table)
             lines.append(
                 f"{'Table ' + table:56}{'published':>10}{'ours':>10}"
                 f"{'by patient' * (self.paper == 'breakhis'):>12}"
@@ -163,7 +209,7 @@ def _shown(metric: str, value: float | None) -> str:
     return f"{value:,.1f} s" if metric.endswith("seconds") else f"{value:.1%}"
 
 
-def _boxes(entries: Sequence[Entry]) -> dict[str, dict[str, Sequence[float]]]:
+def _boxes(entries: Sequence[CellOutcome]) -> dict[str, dict[str, Sequence[float]]]:
     ran = {f"{cell.data} {cell.variant}": measured for cell, measured, _ in entries if measured}
     return {
         "by patient": {name: measured.by_patient["by_fold"] for name, measured in ran.items()},

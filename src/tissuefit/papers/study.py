@@ -7,11 +7,12 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tissuefit.common.arguments import argument, for_interface
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.inputs import children
-from tissuefit.data.labelled import Selection, read_labelled
-from tissuefit.evaluation.bench import Bench
-from tissuefit.features.catalogue import CATALOGUE
+from tissuefit.common.inputs import list_folder
+from tissuefit.data.labelled import LabelSelection, read_labelled
+from tissuefit.evaluation.cross_validation import CachedCrossValidation
+from tissuefit.features.registry import CATALOGUE
 from tissuefit.training.settings import Training
 
 #: Each data set's title, and the names of the folders that hold it, in lower case.
@@ -28,7 +29,9 @@ class NotRunError(Exception):
     """Why a cell cannot be run with what was given."""
 
 
-class Cell(NamedTuple):
+class PaperCell(NamedTuple):
+    """One cell of a paper's table."""
+
     table: str
     model: str
     variant: str
@@ -38,7 +41,9 @@ class Cell(NamedTuple):
     published: dict[str, float | None]
 
 
-class Measured(NamedTuple):
+class CellResult(NamedTuple):
+    """Our figures for one cell, by metric."""
+
     values: Mapping[str, Any]
     #: What it was measured on, and with.
     data: str
@@ -48,19 +53,19 @@ class Measured(NamedTuple):
     by_patient: Mapping[str, Any] = {}
 
 
-def published_cells(paper: str) -> list[Cell]:
+def published_cells(paper: str) -> list[PaperCell]:
     with files(__package__).joinpath(f"{paper}.csv").open(encoding="utf-8") as file:
         _, *rows = csv.reader(file)
     figures = ([entry.partition("=") for entry in row[-1].split()] for row in rows)
     return [
-        Cell._make([*row[:-1], {metric: float(v) if v else None for metric, _, v in its}])
-        for row, its in zip(rows, figures, strict=True)
+        PaperCell._make([*row[:-1], {metric: float(v) if v else None for metric, _, v in pairs}])
+        for row, pairs in zip(rows, figures, strict=True)
     ]
 
 
 @dataclass
 class Study:
-    """The arguments are those of ``tissuefit.reproduce``."""
+    """The data and options of one reproduction. ``tissuefit.reproduce`` describes each."""
 
     data: Path
     encoders: Mapping[str, str] | None
@@ -74,11 +79,11 @@ class Study:
     device: str
     #: Files that a figure makes, by name.
     pictures: dict[str, bytes] = field(default_factory=dict)
-    _benches: dict[object, Bench] = field(default_factory=dict)
+    _validators: dict[object, CachedCrossValidation] = field(default_factory=dict)
 
     def find(self, name: str) -> Path:
         title, folders = _FOLDERS[name]
-        for path in (self.data, *children(self.data)):
+        for path in (self.data, *list_folder(self.data)):
             if path.resolve().name.lower() in folders or path.name.lower() in folders:
                 return path
         raise NotRunError(f"{title} is not in the data folder")
@@ -89,12 +94,12 @@ class Study:
         except NotRunError:
             return False
 
-    def bench(self, *sources: Path, magnification: str | None = None) -> Bench:
-        if (key := (sources, magnification)) not in self._benches:
-            self._benches[key] = Bench(
-                read_labelled(sources, Selection(magnification=magnification))
+    def validator(self, *sources: Path, magnification: str | None = None) -> CachedCrossValidation:
+        if (key := (sources, magnification)) not in self._validators:
+            self._validators[key] = CachedCrossValidation(
+                read_labelled(sources, LabelSelection(magnification=magnification))
             )
-        return self._benches[key]
+        return self._validators[key]
 
     def encoder(self, name: str) -> str:
         """What stands for one of the paper's networks."""
@@ -107,7 +112,7 @@ class Study:
         path = Path(encoder := self.encoder(name))
         if encoder in CATALOGUE or not path.exists():
             return encoder
-        files = children(path) if path.is_dir() else [path]
+        files = list_folder(path) if path.is_dir() else [path]
         return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
     def weights(self, name: str) -> str:
@@ -117,13 +122,17 @@ class Study:
 
     def training(self, validation: float = 0) -> Training:
         if not self.epochs:
-            raise NotRunError("it trains a network: pass --epochs")
+            raise NotRunError(f"it trains a network: pass {argument('epochs')}")
         return Training(self.epochs, validation=validation)
 
-    def check_encoders(self, cells: list[Cell]) -> None:
+    def check_encoders(self, cells: list[PaperCell]) -> None:
         known = sorted({cell.model for cell in cells} - {"", "handcrafted"})
         if unknown := set(self.encoders or ()) - set(known):
             raise TissuefitError(
-                f"--encoder {min(unknown)}: the paper has no such network. Choose from "
-                f"{', '.join(known)}, or put other weights in the place of one with NAME=WEIGHTS."
+                f"{min(unknown)}: the paper has no such encoder. Choose from {', '.join(known)}, "
+                f"or put other weights in the place of one with {other_weights_example()}."
             )
+
+
+def other_weights_example() -> str:
+    return for_interface(python="encoders={NAME: WEIGHTS}", command_line="--encoder NAME=WEIGHTS")

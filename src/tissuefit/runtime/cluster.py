@@ -14,10 +14,11 @@ from typing import Any
 
 import distributed
 
-from tissuefit.common.cores import cores, limit_cores
-from tissuefit.common.errors import TissuefitError, explained, reason
+from tissuefit.common.arguments import argument, command_line_messages, is_command_line
+from tissuefit.common.cores import limit_cores, usable_cores
+from tissuefit.common.errors import TissuefitError, explain_errors, short_reason
 from tissuefit.common.version import VERSION
-from tissuefit.runtime.workers import Workers, attempt
+from tissuefit.runtime.workers import Workers, run_job
 
 _CONNECT_SECONDS = 10
 #: How often new workers are looked for.
@@ -30,12 +31,15 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def connected(scheduler: str | distributed.Client) -> Iterator[distributed.Client]:
-    """A client that was given is left open."""
+    """A client of the scheduler. One that the user gave is left open afterwards."""
     if isinstance(scheduler, distributed.Client):
         yield scheduler
         return
-    problem, remedy = f"--scheduler {scheduler}: cannot be reached", "Check that it is running."
-    with explained(problem, remedy, OSError, ValueError, TypeError):
+    problem, remedy = (
+        f"{argument('scheduler', scheduler)}: cannot be reached",
+        "Check that it is running.",
+    )
+    with explain_errors(problem, remedy, OSError, ValueError, TypeError):
         client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     with client:
         yield client
@@ -65,12 +69,14 @@ class Cluster(Workers):
         )
         try:
             while waiting or running:
-                with explained(problem, remedy, Exception):  # Whatever a worker raised.
+                with explain_errors(problem, remedy, Exception):  # Whatever a worker raised.
                     busy = {worker for _, worker in running.values()}
                     for worker in sorted(self._workers() - busy)[: len(waiting)]:
                         index, job = waiting.popleft()
                         place = {"workers": [worker], "allow_other_workers": True, "pure": False}
-                        future = client.submit(_run, work, held, _Wrapped(job), **place)
+                        future = client.submit(
+                            _run, work, held, _Wrapped(job), is_command_line(), **place
+                        )
                         running[future] = index, worker
                         future.add_done_callback(lambda _: ended.set())
                     ended.wait(_POLL_SECONDS)
@@ -100,7 +106,7 @@ class Cluster(Workers):
 
 
 class _Wrapped:
-    """Dask would take a tuple apart, looking for tasks in it."""
+    """Hides a value from Dask, which would take a tuple apart to look for tasks in it."""
 
     def __init__(self, content: Any) -> None:
         self.content = content
@@ -112,10 +118,17 @@ def _unwrap(wrapped: _Wrapped, version: str) -> Any:
     return wrapped
 
 
-def _run(work: Callable[[Any, Any], Any], shared: _Wrapped, job: _Wrapped) -> tuple[Any, list[str]]:
-    with _ONE_JOB, warnings.catch_warnings(record=True, action="always") as remarks:
-        limit_cores(min(distributed.get_worker().state.nthreads, cores()))
-        result = attempt(work, shared.content, job.content)
+def _run(
+    work: Callable[[Any, Any], Any], shared: _Wrapped, job: _Wrapped, for_command_line: bool
+) -> tuple[Any, list[str]]:
+    """Run one job on a worker. Its warnings go back with its result."""
+    with (
+        _ONE_JOB,
+        command_line_messages(for_command_line),
+        warnings.catch_warnings(record=True, action="always") as remarks,
+    ):
+        limit_cores(min(distributed.get_worker().state.nthreads, usable_cores()))
+        result = run_job(work, shared.content, job.content)
     return _Wrapped(result), [str(r.message) for r in remarks if r.category is UserWarning]
 
 
@@ -125,7 +138,8 @@ def _outcome(future: Any, held: Any) -> Any:
     except distributed.KilledWorker as error:
         held.result()  # If that is what failed, every job would.
         return TissuefitError(
-            f"A job stopped each worker that tried it ({reason(error)}). Give them more memory."
+            f"A job stopped each worker that tried it ({short_reason(error)}). "
+            "Give them more memory."
         )
     for remark in remarks:
         warnings.warn(remark, stacklevel=2)

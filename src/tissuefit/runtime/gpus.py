@@ -5,7 +5,8 @@ from functools import cache
 
 import torch
 
-from tissuefit.common.errors import TissuefitError, reason
+from tissuefit.common.arguments import argument
+from tissuefit.common.errors import TissuefitError, short_reason
 
 
 def is_available(device: str) -> bool:
@@ -20,7 +21,10 @@ def working_gpus(device: str) -> list[torch.device]:
     kind, _, numbers = device.removesuffix("-f32").partition(":")
     names = [f"{kind}:{number}" for number in numbers.split(",")] if numbers else [kind]
     if not all(map(is_available, names)):
-        raise TissuefitError(f"--device {device}: PyTorch finds no such GPU. Use --device cpu.")
+        raise TissuefitError(
+            f"{argument('device', device)}: PyTorch finds no such GPU. Use "
+            f"{argument('device', 'cpu')}."
+        )
     if names == ["cuda"]:
         names = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return [torch.device(name) for name in names if _computes(name)]
@@ -40,8 +44,9 @@ def _computes(name: str) -> bool:
             torch.ones(2, device=name).sum().item()
     except RuntimeError as error:
         warnings.warn(
-            f"PyTorch {torch.__version__} cannot compute on the GPU {name} ({reason(error)}), so "
-            "it is not used. With no other GPU, the CPU does the work.",
+            f"PyTorch {torch.__version__} cannot compute on the GPU {name} "
+            f"({short_reason(error)}), so it is not used. With no other GPU, the CPU does the "
+            "work.",
             stacklevel=2,
         )
         return False

@@ -18,12 +18,17 @@ import openvino as ov
 from threadpoolctl import threadpool_limits
 
 from tissuefit.common import cache
-from tissuefit.common.cores import cores, hold_libraries
-from tissuefit.common.errors import TissuefitError, reason
+from tissuefit.common.cores import limit_library_threads, usable_cores
+from tissuefit.common.errors import TissuefitError, short_reason
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats, Pixels
-from tissuefit.runtime.network import CompiledNetwork, Network
-from tissuefit.runtime.program import Encoded, Program, reproduces
+from tissuefit.runtime.program import (
+    CompiledDecoder,
+    DecoderProgram,
+    EncodedPatch,
+    Program,
+    matches_reference,
+)
 
 #: Part of the cache key. Raise it when a change here makes a graph compile differently.
 _COMPILER_VERSION = 2
@@ -40,24 +45,26 @@ class OpenVinoRunner:
         self._batch, self.grid, _, self.width = compiled.output().shape
         self.name = f"openvino-{precision.partition('-')[0]}"
 
-    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
-        return self._stream(patches, partial(Encoded.of, weights=weights))
+    def run(
+        self, patches: Iterable[Pixels], weights: Floats | None = None
+    ) -> Iterator[EncodedPatch]:
+        return self._stream(patches, partial(EncodedPatch.of, weights=weights))
 
-    def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+    def feature_maps(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
         return self._stream(patches, np.copy)
 
     def _stream[Kept](
         self, patches: Iterable[Pixels], keep: Callable[[Floats], Kept]
     ) -> Iterator[Kept]:
-        """``keep`` must copy what it keeps of a patch's cells, as their memory is used again."""
+        """``keep`` must copy what it keeps of a feature map, as that memory is used again."""
         # Twice as many requests as run at once, so that no core waits for Python.
         depth = 2 * self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        is_alone = cores() == 1
+        is_alone = usable_cores() == 1
         running: deque[tuple[ov.InferRequest, int]] = deque()
 
         def finish(request: ov.InferRequest, count: int) -> list[Kept]:
             request.wait()
-            return [keep(cells) for cells in request.get_output_tensor().data[:count]]
+            return [keep(feature_map) for feature_map in request.get_output_tensor().data[:count]]
 
         patches = iter(patches)
         with threadpool_limits(1, "blas"):  # Idle BLAS threads spin, on the cores we need.
@@ -75,7 +82,7 @@ class OpenVinoRunner:
                 yield from finish(request, count)
 
 
-def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
+def compile_encoder(program: Program, ceiling: str | None) -> OpenVinoRunner:
     """Compile at the fastest precision that gives PyTorch's features, or load that result."""
     offered = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     floats = ["bf16", "f32"] if "BF16" in offered and ceiling != "f32" else ["f32"]
@@ -84,7 +91,9 @@ def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
     # An int8 graph still has float layers, so it comes in two kinds.
     precisions = [f"int8-{kind}" for kind in floats if int8] + floats
     identity = _COMPILER_VERSION, program.identity, *_platform(), precisions, program.is_small
-    files = {precision: cache.entry(f".{precision}.blob", *identity) for precision in precisions}
+    files = {
+        precision: cache.entry_path(f".{precision}.blob", *identity) for precision in precisions
+    }
 
     for precision, file in files.items():
         with suppress(OSError, RuntimeError):  # Absent or damaged: it is compiled again.
@@ -98,10 +107,10 @@ def start(program: Program, ceiling: str | None) -> OpenVinoRunner:
     return runner
 
 
-def start_network(network: Network) -> CompiledNetwork:
+def compile_decoder(network: DecoderProgram) -> CompiledDecoder:
     """Compile in float32 with every core on one call, or load that result."""
     shapes = [array.shape for array in network.inputs]
-    file = cache.entry(".f32.blob", network.identity, shapes, *_platform())
+    file = cache.entry_path(".f32.blob", network.identity, shapes, *_platform())
     settings = _throughput() | {"NUM_STREAMS": "1", "INFERENCE_PRECISION_HINT": "f32"}
     try:
         compiled = _core().import_model(io.BytesIO(file.read_bytes()), "CPU", settings)
@@ -131,7 +140,7 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
 
     from tissuefit.runtime.int8_kernels import for_this_cpu
 
-    hold_libraries()
+    limit_library_threads()
     probes = program.probes()
     graph = program.build(False)
     with torch.no_grad():
@@ -144,11 +153,11 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
             model = _convert(for_this_cpu(program.build(True)) if int8 else graph, [example])
             compiled = _core().compile_model(model, "CPU", _throughput() | hint)
             runner = OpenVinoRunner(compiled, precision)
-            is_right = reproduces(runner.run(probes), expected)
+            is_right = matches_reference(runner.run(probes), expected)
         except TissuefitError:
             raise
         except Exception as failure:  # Export and conversion raise many unrelated types.
-            cause = reason(failure)
+            cause = short_reason(failure)
         else:
             if is_right:
                 return runner, precision
@@ -159,7 +168,7 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
 
 def _throughput() -> dict[str, object]:
     """A request on each core. Unpinned, so that two runs on one machine do not take the same."""
-    count = cores()
+    count = usable_cores()
     return {"NUM_STREAMS": str(count), "INFERENCE_NUM_THREADS": count, "ENABLE_CPU_PINNING": False}
 
 

@@ -10,11 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tissuefit.common.errors import TissuefitError, reason
+from tissuefit.common.arguments import argument
+from tissuefit.common.errors import TissuefitError, short_reason
 from tissuefit.common.types import Floats, Pixels
 from tissuefit.runtime.gpus import is_out_of_memory, working_gpus
-from tissuefit.runtime.network import CompiledNetwork, Network
-from tissuefit.runtime.program import Encoded, Program, reproduces
+from tissuefit.runtime.program import (
+    CompiledDecoder,
+    DecoderProgram,
+    EncodedPatch,
+    Program,
+    matches_reference,
+)
 
 _BATCH_SIZES = {"cpu": 4, "mps": 32, "cuda": 128}
 _HALVES = {"cuda": (torch.float16, torch.bfloat16)}
@@ -28,14 +34,14 @@ class WrongResultError(Exception):
     """A GPU cannot run the graph, or differs from the CPU at every precision."""
 
 
-def start(program: Program, device: str) -> TorchRunner:
+def compile_encoder(program: Program, device: str) -> TorchRunner:
     """CUDA runs in half precision, unless the device ends in -f32."""
     places = _places(device)
     halves = () if device.endswith("-f32") else _HALVES.get(places[0].type, ())
     return TorchRunner(program, places, halves)
 
 
-def start_network(network: Network, device: str) -> CompiledNetwork:
+def compile_decoder(network: DecoderProgram, device: str) -> CompiledDecoder:
     """Run on the first of the devices."""
     place = _places(device)[0]
     module = network.build().to(place)
@@ -68,26 +74,28 @@ class TorchRunner:
         self._half: torch.dtype | None = None
         needs_check = self._kind != "cpu" or halves
         with torch.inference_mode():
-            cells = graph(torch.from_numpy(probes if needs_check else probes[:1]))
-        _, self.grid, _, self.width = cells.shape
+            feature_map = graph(torch.from_numpy(probes if needs_check else probes[:1]))
+        _, self.grid, _, self.width = feature_map.shape
         try:
             self._lanes = [(copy.deepcopy(graph).to(place), place) for place in places[1:]]
             self._lanes.insert(0, (graph.to(places[0]), places[0]))
             if needs_check:
-                self._choose_precision(halves, probes, cells.mean((1, 2)).numpy())
+                self._choose_precision(halves, probes, feature_map.mean((1, 2)).numpy())
         except (RuntimeError, TypeError) as error:  # Too large, or an operation that it lacks.
-            raise WrongResultError(reason(error)) from error
+            raise WrongResultError(short_reason(error)) from error
         self.name = f"torch-{self._kind}-{_NAMES[self._half]}"
 
     def _choose_precision(
         self, halves: Sequence[torch.dtype], probes: Pixels, expected: Floats
     ) -> None:
         for self._half in (*halves, None):
-            if reproduces(self.run(probes), expected):
+            if matches_reference(self.run(probes), expected):
                 return
         raise WrongResultError("its results differ from the CPU's")
 
-    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
+    def run(
+        self, patches: Iterable[Pixels], weights: Floats | None = None
+    ) -> Iterator[EncodedPatch]:
         weights = np.zeros((self.width, 0), np.float32) if weights is None else weights
         lanes = [(graph, torch.tensor(weights, device=place)) for graph, place in self._lanes]
         running: deque[_Launched] = deque()
@@ -101,9 +109,11 @@ class TorchRunner:
                 copied, results = running.popleft()
                 if copied:
                     copied.synchronize()
-                yield from map(Encoded, *(result.numpy().copy() for result in results), strict=True)
+                yield from map(
+                    EncodedPatch, *(result.numpy().copy() for result in results), strict=True
+                )
 
-    def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+    def feature_maps(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
         identity = np.eye(self.width, dtype=np.float32)
         return (encoded.scores for encoded in self.run(patches, identity))
 
@@ -121,7 +131,8 @@ class TorchRunner:
                     raise
                 if len(part) == 1:
                     raise TissuefitError(
-                        "The GPU has too little free memory for one patch. Use --device cpu."
+                        "The GPU has too little free memory for one patch. Use "
+                        f"{argument('device', 'cpu')}."
                     ) from error
                 self._batch_size = len(part) // 2
         return launched
@@ -133,8 +144,9 @@ class TorchRunner:
         np.stack(batch, out=pixels.numpy())
         with torch.inference_mode():
             with torch.autocast(self._kind, self._half, enabled=self._half is not None):
-                cells = graph(pixels.to(matrix.device, non_blocking=is_cuda)).float()
+                feature_map = graph(pixels.to(matrix.device, non_blocking=is_cuda)).float()
             results = [
-                r.to("cpu", non_blocking=is_cuda) for r in (cells.mean((1, 2)), cells @ matrix)
+                r.to("cpu", non_blocking=is_cuda)
+                for r in (feature_map.mean((1, 2)), feature_map @ matrix)
             ]
         return torch.cuda.current_stream(matrix.device).record_event() if is_cuda else None, results

@@ -1,10 +1,10 @@
-"""What a runtime is given, and what it gives back."""
+"""The programs that a runtime compiles, and the interface of a compiled one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,7 +20,7 @@ TOLERANCE = 0.2
 
 @dataclass(frozen=True)
 class Program:
-    """A graph from uint8 patches (N, H, W, 3) to features per cell (N, G, G, D).
+    """A graph from uint8 patches (N, H, W, 3) to feature maps (N, G, G, D).
 
     Attributes:
         build: Makes the graph, in its int8 form if passed True. A cached run never calls it.
@@ -37,43 +37,70 @@ class Program:
     is_small: bool = False
 
 
-class Encoded(NamedTuple):
-    """What is kept of one patch's cells."""
+class EncodedPatch(NamedTuple):
+    """What is kept of one patch's feature map."""
 
-    #: Their mean (D,).
+    #: Its mean over the grid (D,).
     features: Floats
-    #: Each times the weights (G, G, C). Without weights, C is 0.
+    #: The feature map times the weights (G, G, C). Without weights, C is 0.
     scores: Floats
 
     @classmethod
-    def of(cls, cells: Floats, weights: Floats | None) -> Encoded:
-        rows = cells.reshape(-1, cells.shape[-1])
+    def of(cls, feature_map: Floats, weights: Floats | None) -> EncodedPatch:
+        rows = feature_map.reshape(-1, feature_map.shape[-1])
         scores = rows[:, :0].copy() if weights is None else rows @ weights
         mean = np.full(len(rows), 1 / len(rows), rows.dtype) @ rows
-        return cls(mean, scores.reshape(*cells.shape[:2], scores.shape[1]))
+        return cls(mean, scores.reshape(*feature_map.shape[:2], scores.shape[1]))
 
 
-def reproduces(found: Iterable[Encoded], expected: Floats) -> bool:
+def matches_reference(found: Iterable[EncodedPatch], expected: Floats) -> bool:
     """Whether a run of the probes gave the features (probes, D) that float32 gives."""
     error = np.linalg.norm([encoded.features for encoded in found] - expected)
     return bool(error <= TOLERANCE * np.linalg.norm(expected - expected.mean(0)))
 
 
 class Runner(Protocol):
+    """A compiled encoder."""
+
     @property
     def name(self) -> str:
         """The runtime and its precision, such as ``openvino-int8``."""
 
     @property
     def grid(self) -> int:
-        """G, the cells along a patch's side."""
+        """G, the number of grid positions along a patch's side."""
 
     @property
     def width(self) -> int:
-        """D, the features of a cell."""
+        """D, the number of features at each grid position."""
 
-    def run(self, patches: Iterable[Pixels], weights: Floats | None = None) -> Iterator[Encoded]:
-        """Each patch in order. ``weights`` is (D, C)."""
+    def run(
+        self, patches: Iterable[Pixels], weights: Floats | None = None
+    ) -> Iterator[EncodedPatch]:
+        """Encode each patch, in order. ``weights`` (D, C) are applied at each grid position."""
 
-    def cells(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
-        """Each patch's cells (G, G, D), in order."""
+    def feature_maps(self, patches: Iterable[Pixels]) -> Iterator[Floats]:
+        """Each patch's feature map (G, G, D), in order."""
+
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import nn
+
+#: Takes a network's inputs as arrays, and returns its output.
+type CompiledDecoder = Callable[..., Floats]
+
+
+@dataclass(frozen=True)
+class DecoderProgram:
+    """A small float32 network whose inputs have fixed shapes.
+
+    Attributes:
+        build: Makes the PyTorch module. A cached run never calls it.
+        inputs: An array of the shape and type of each input.
+        identity: Changes whenever the module does.
+    """
+
+    build: Callable[[], nn.Module]
+    inputs: tuple[NDArray[Any], ...]
+    identity: str

@@ -1,7 +1,5 @@
 """What a slide's bare glass looks like, and whether the slide is a brightfield scan at all."""
 
-from pathlib import Path
-
 import cv2
 import numpy as np
 
@@ -9,6 +7,7 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Bools, Pixels
 from tissuefit.slides.morphology import NEIGHBOURS, disc
 from tissuefit.slides.slide import not_brightfield
+from tissuefit.slides.source import SlideSource
 
 #: Grey levels by which a colour must differ from that of glass to count as a stain.
 TINT = 10
@@ -61,7 +60,7 @@ def find_discoloured(overview: Pixels, glass: list[int], microns_per_pixel: floa
     return np.asarray((cv2.dilate(wide, NEIGHBOURS) > 0) & has_its_colour)
 
 
-def check_brightfield(path: Path, pixels: Pixels) -> None:
+def check_brightfield(path: SlideSource, pixels: Pixels) -> None:
     """Refuse fluorescence, and a scan whose colours were decoded wrongly."""
     colours = _sample(pixels)
     scanned = colours[colours.max(1) > BLACK]

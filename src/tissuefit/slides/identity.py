@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tissuefit.common.inputs import children
-from tissuefit.slides.formats import dicom
+from tissuefit.common.inputs import list_folder
+from tissuefit.slides import dicom
+from tissuefit.slides.source import SlideSource
 
 _SAMPLES, _SAMPLE_BYTES = 32, 1 << 17
 
@@ -38,13 +39,13 @@ class SlideIdentity(NamedTuple):
 def files_of(path: Path) -> list[Path]:
     """All the files that hold a slide. The first is the same, whichever of them is given."""
     if path.suffix.lower() == ".mrxs" and (folder := path.with_suffix("")).is_dir():
-        return [path, *children(folder)]
+        return [path, *list_folder(folder)]
     return dicom.series_of(path) if dicom.is_dicom(path) else [path]
 
 
-def fingerprint(path: Path) -> str:
-    """Tells one slide's content from another's."""
-    return sample_hash(files_of(path)[0])
+def fingerprint(source: SlideSource) -> str:
+    """A hash that tells one slide's content from another's."""
+    return sample_hash(files_of(source)[0]) if isinstance(source, Path) else source.fingerprint
 
 
 def sample_hash(file: Path) -> str:
@@ -58,9 +59,10 @@ def sample_hash(file: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def last_modified(path: Path) -> str:
-    """Changes when any of a slide's files is written to, added or removed."""
-    return str(sum(file.stat().st_mtime_ns for file in files_of(path.expanduser())))
+def last_modified(source: SlideSource) -> str:
+    """A value that changes when any of a slide's files is written to, added or removed."""
+    files = files_of(source.expanduser()) if isinstance(source, Path) else []
+    return str(sum(file.stat().st_mtime_ns for file in files))
 
 
 def place_of(path: Path) -> str:
@@ -101,16 +103,18 @@ def recognise(
         rescans: Whether another scan in a slide's place counts as that slide.
     """
     rules: list[Callable[[SlideIdentity, bool], object]] = [
-        lambda its, is_gone: its.place and (its.place, None if rescans else its.fingerprint),
-        lambda its, is_gone: its.fingerprint and (its.fingerprint, its.file),
-        lambda its, is_gone: is_gone and its.fingerprint,
+        lambda identity, is_gone: (
+            identity.place and (identity.place, None if rescans else identity.fingerprint)
+        ),
+        lambda identity, is_gone: identity.fingerprint and (identity.fingerprint, identity.file),
+        lambda identity, is_gone: is_gone and identity.fingerprint,
     ]
     names: dict[Path, str] = {}
     unclaimed = dict(earlier)
     for key_of in rules:
         by_key = {key_of(old, name in gone): name for name, old in unclaimed.items()}
-        for path, its in slides.items():
-            if path not in names and (key := key_of(its, True)) and key in by_key:
+        for path, identity in slides.items():
+            if path not in names and (key := key_of(identity, True)) and key in by_key:
                 names[path] = by_key.pop(key)
                 del unclaimed[names[path]]
     return names

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from PIL.TiffImagePlugin import BITSPERSAMPLE
 
-from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.errors import TissuefitError, explain_errors
 from tissuefit.common.types import Pixels, Size
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
@@ -31,8 +31,10 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         raise TissuefitError(f"{path}: is a whole slide, and not a patch. Use map for it.")
     problem = f"{path}: cannot be read as an image"
     with (
-        explained(problem, "Give a whole PNG, JPEG or TIFF.", OSError, ValueError, SyntaxError),
-        explained(problem, "Export it as a tiled TIFF.", Image.DecompressionBombError),
+        explain_errors(
+            problem, "Give a whole PNG, JPEG or TIFF.", OSError, ValueError, SyntaxError
+        ),
+        explain_errors(problem, "Export it as a tiled TIFF.", Image.DecompressionBombError),
         Image.open(path, formats=_FORMATS) as image,
     ):
         yield image

@@ -7,13 +7,14 @@ from pathlib import Path
 import openslide
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.inputs import existing, is_zarr
+from tissuefit.common.inputs import existing_path, is_zarr
 from tissuefit.common.types import PathLike
-from tissuefit.slides.formats import dicom
-from tissuefit.slides.formats.image import ImageSlide
+from tissuefit.slides import dicom
+from tissuefit.slides.formats.image import ImageSlide, InMemorySlide
 from tissuefit.slides.formats.scanner import ScannerSlide, unsupported
 from tissuefit.slides.pixels import IMAGE_SUFFIXES
 from tissuefit.slides.slide import Slide
+from tissuefit.slides.source import InMemoryImage
 
 _TIFF_SUFFIXES = frozenset({".btf", ".qptiff", ".tf2", ".tf8", ".tif", ".tiff"})
 _SCANNER_SUFFIXES = frozenset(
@@ -34,9 +35,11 @@ def is_slide(path: Path) -> bool:
     return has_suffix or is_zarr(path) or dicom.is_dicom(path)
 
 
-def open_slide(path: PathLike) -> Slide:
-    """Open anything that OpenSlide reads, OME-TIFF, CZI, or an ordinary image."""
-    path = existing(path)
+def open_slide(source: PathLike | InMemoryImage) -> Slide:
+    """Open anything that OpenSlide reads, OME-TIFF, CZI, an ordinary image or an array."""
+    if isinstance(source, InMemoryImage):
+        return InMemorySlide(source)
+    path = existing_path(source)
     suffix = path.suffix.lower()
     if is_zarr(path):
         raise TissuefitError(
@@ -78,8 +81,10 @@ def without_parts(files: Iterable[Path]) -> list[Path]:
     files = [file for file in files if file.name != "thumbnail.jpg"]
     if first := next(filter(dicom.is_dicom, files), None):
         given = set(files)
-        series = ([f for f in its if f in given] for its in dicom.series_in(first.parent))
-        further = {file for its in series for file in its[1:]}
+        series = (
+            [f for f in one_series if f in given] for one_series in dicom.series_in(first.parent)
+        )
+        further = {file for one_series in series for file in one_series[1:]}
         files = [file for file in files if file not in further]
     wholes = tuple(str(file.with_suffix("")) for file in files if file.suffix.lower() == ".vms")
     return [f for f in files if not (f.suffix.lower() == ".jpg" and str(f).startswith(wholes))]

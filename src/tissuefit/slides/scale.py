@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
+from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 
 #: From a 250x objective to a slide's smallest overview. 300 dpi is 85 mpp, and 72 dpi is 353.
@@ -20,10 +22,11 @@ def is_plausible(mpp: float) -> bool:
     return PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
 
 
-def check_stated(mpp: float | None, option: str = "--mpp") -> None:
-    if mpp is not None and not is_plausible(mpp):
+def check_mpp(mpp: float | None, name: str = "mpp") -> None:
+    """Refuse a stated scale that no microscope has. ``name`` is the argument that gave it."""
+    if mpp is not None and not (isinstance(mpp, Real) and is_plausible(mpp)):
         raise TissuefitError(
-            f"{option} {mpp:g} is not a microscope's scale. Give microns per pixel, from "
+            f"{argument(name, mpp)} is not a microscope's scale. Give microns per pixel, from "
             f"{PLAUSIBLE_MPP[0]:g} to {PLAUSIBLE_MPP[1]:g}: 20x is about 0.5 and 40x about 0.25."
         )
 
@@ -36,42 +39,46 @@ class StatedScale:
     force: bool = False
 
     def __post_init__(self) -> None:
-        check_stated(self.mpp)
+        check_mpp(self.mpp)
         if self.force and self.mpp is None:
-            raise TissuefitError("--force-mpp needs a scale to force. Pass --mpp with it.")
+            raise TissuefitError(
+                f"{argument('force_mpp', True)} needs a scale to force. Pass {argument('mpp')} "
+                "with it."
+            )
 
     def of(self, name: object, recorded: Mpp | None) -> Mpp | None:
-        """The scale of a slide whose file records this."""
+        """The scale to use for a slide, given the one that its file records."""
         if self.mpp is None:
             return recorded
         if recorded is None or self.force:
             return float(self.mpp), float(self.mpp)
         if not all(math.isclose(axis, self.mpp, rel_tol=AGREEMENT) for axis in recorded):
             raise TissuefitError(
-                f"{name}: records {recorded[0]:.4g} microns per pixel, but --mpp says "
-                f"{self.mpp:g}. Leave out --mpp, or add --force-mpp if the file is wrong."
+                f"{name}: records {recorded[0]:.4g} microns per pixel, but {argument('mpp')} says "
+                f"{self.mpp:g}. Leave out {argument('mpp')}, or add {argument('force_mpp', True)} "
+                "if the file is wrong."
             )
         return recorded
 
 
-def step_for(name: object, source_mpp: float | None, model_mpp: float | None) -> float:
+def downsample_for(name: object, source_mpp: float | None, model_mpp: float | None) -> float:
     """How many of the source's pixels span one of the model's."""
     if source_mpp is None and model_mpp is None:
         return 1.0
     if source_mpp is None:
         raise TissuefitError(
             f"{name}: has no usable scale, and the model works at {model_mpp:g} microns per "
-            "pixel. Pass the slide's scale with --mpp."
+            f"pixel. Pass the slide's scale with {argument('mpp')}."
         )
     if model_mpp is None:
         raise TissuefitError(
             f"{name}: is at {source_mpp:.4g} microns per pixel, but the model has no scale. "
-            "Fit the model again with --mpp, the scale of its training patches."
+            f"Fit the model again with {argument('mpp')}, the scale of its training patches."
         )
     if source_mpp > model_mpp * MAX_UPSAMPLING:
         raise TissuefitError(
             f"{name}: at {source_mpp:.4g} microns per pixel, it is over {MAX_UPSAMPLING} times "
             f"coarser than the model's {model_mpp:g}. Use a scan at a higher magnification."
         )
-    step = model_mpp / source_mpp
-    return 1.0 if math.isclose(step, 1, rel_tol=SAME_SCALE) else step
+    downsample = model_mpp / source_mpp
+    return 1.0 if math.isclose(downsample, 1, rel_tol=SAME_SCALE) else downsample

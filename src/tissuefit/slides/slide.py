@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from tissuefit.common.types import Pixels, Size
 from tissuefit.slides.identity import fingerprint
 from tissuefit.slides.pixels import resample
 from tissuefit.slides.scale import Mpp, is_plausible
+from tissuefit.slides.source import SlideSource
 
 #: Left, top, right and bottom.
 Box = tuple[float, float, float, float]
@@ -41,6 +41,7 @@ class Slide(ABC):
     Coordinates are full-resolution pixels from the top left of the scanned area, as in QuPath.
 
     Attributes:
+        source: Its file, or the image in memory.
         size: Width and height at full resolution.
         downsamples: How much coarser each pyramid level is, starting at 1.
         mpp: Microns per pixel along x and y, or None if the file has no believable scale.
@@ -56,14 +57,14 @@ class Slide(ABC):
     scenes: Mapping[int, Scene] = {}
 
     def __init__(
-        self, path: Path, size: Size, downsamples: tuple[float, ...], mpp: Mpp | None
+        self, source: SlideSource, size: Size, downsamples: tuple[float, ...], mpp: Mpp | None
     ) -> None:
         if not 0 < min(size) <= max(size) <= MAX_SIDE:
             raise TissuefitError(
-                f"{path}: is {size[0]:,} x {size[1]:,} pixels, and a side must be from 1 to "
+                f"{source}: is {size[0]:,} x {size[1]:,} pixels, and a side must be from 1 to "
                 f"{MAX_SIDE:,}. Export the part that holds the tissue."
             )
-        self.path = path
+        self.source = source
         self.size = size
         self.downsamples = downsamples
         self.mpp = mpp
@@ -83,7 +84,7 @@ class Slide(ABC):
         return self._read_from(level, box, size)
 
     def fingerprint(self) -> str:
-        return fingerprint(self.path)
+        return fingerprint(self.source)
 
     def describe(self) -> dict[str, Any]:
         mpp_x, mpp_y = self.mpp or (None, None)
@@ -136,7 +137,7 @@ class Slide(ABC):
                 self.damaged.add(tile)
                 if len(self.damaged) > MAX_DAMAGED_TILES:
                     raise TissuefitError(
-                        f"{self.path}: over {MAX_DAMAGED_TILES} of its tiles are damaged "
+                        f"{self.source}: over {MAX_DAMAGED_TILES} of its tiles are damaged "
                         f"({error}). Copy or scan it again."
                     ) from error
         return pixels
@@ -162,7 +163,7 @@ class Slide(ABC):
         self.close()
 
 
-def not_brightfield(path: Path, evidence: str) -> TissuefitError:
+def not_brightfield(path: SlideSource, evidence: str) -> TissuefitError:
     return TissuefitError(
         f"{path}: {evidence}, so it is not a brightfield scan. Give an RGB image of a stained "
         "section."

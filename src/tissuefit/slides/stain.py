@@ -8,10 +8,11 @@ import cv2
 import numpy as np
 from msgspec import Meta, Struct
 
+from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Floats, Pixels
 
-Method = Literal["macenko", "reinhard"]
+StainMethod = Literal["macenko", "reinhard"]
 Recolour = Callable[[Pixels], Pixels]
 _Number = Annotated[float, Meta(ge=-1000, le=1000)]
 _Triple = tuple[_Number, _Number, _Number]
@@ -34,18 +35,18 @@ class Stain(Struct, frozen=True):
     Reinhard they are the mean and standard deviation of the tissue in 8-bit CIELAB.
     """
 
-    method: Method
+    method: StainMethod
     rows: tuple[_Triple, _Triple]
 
 
-def check_method(name: str) -> Method:
-    for method in get_args(Method):
+def check_stain_method(name: str) -> StainMethod:
+    for method in get_args(StainMethod):
         if name.lower() == method:
             return method  # type: ignore[no-any-return]
-    raise TissuefitError(f"--stain {name} is not a method. Choose macenko or reinhard.")
+    raise TissuefitError(f"{argument('stain', name)} is not a method. Choose macenko or reinhard.")
 
 
-def measure(method: Method, patches: Iterable[Pixels]) -> Stain | None:
+def measure(method: StainMethod, patches: Iterable[Pixels]) -> Stain | None:
     """One slide's stain, or None if its patches are blank or show only one stain."""
     spread = [
         flat[:: len(flat) // _PIXELS_PER_PATCH | 1] for p in patches for flat in [p.reshape(-1, 3)]
@@ -98,6 +99,6 @@ def in_density(matrix: Floats, pixels: Pixels) -> Pixels:
     return np.asarray(cv2.addWeighted(light, 256, light, 0, -1, dtype=cv2.CV_8U))
 
 
-def _stain(method: Method, rows: Floats) -> Stain:
+def _stain(method: StainMethod, rows: Floats) -> Stain:
     first, second = (tuple(row) for row in rows.round(5).tolist())
     return Stain(method, (first, second))

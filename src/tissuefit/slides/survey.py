@@ -35,7 +35,7 @@ class Survey(NamedTuple):
     picture: Pixels
 
 
-def survey(
+def survey_slide(
     view: View, patch: Size, stains: Collection[str] = (), *, lumens: bool = False
 ) -> Survey:
     """Reads the slide once.
@@ -58,7 +58,7 @@ def survey(
     finer = max(int(min(microns / _MEMBRANE_MICRONS, most)), 1)
     fine_size = size[0] * finer, size[1] * finer
     pixels = overview(view.slide, max(fine_size, min(picture_size, view.slide.size)))
-    check_brightfield(view.slide.path, pixels)
+    check_brightfield(view.slide.source, pixels)
     small = resample(pixels, fine_size)
     tissue, ink = find_tissue(small, microns / finer, stains)
     if lumens:
@@ -70,7 +70,7 @@ def survey(
 
 
 def measure_stain(
-    view: View, tissue: Bools, patch: Size, method: stain.Method
+    view: View, tissue: Bools, patch: Size, method: stain.StainMethod
 ) -> stain.Stain | None:
     """From patches spread over the tissue, at the model's scale."""
     spots = np.flatnonzero(tissue)
@@ -82,7 +82,7 @@ def measure_stain(
     found = stain.measure(method, prefetch(lambda xy: view.read(xy[0], xy[1], patch), corners))
     if found is None and corners:
         warnings.warn(
-            f"{view.slide.path}: has too little stain to measure, so it was not normalised.",
+            f"{view.slide.source}: has too little stain to measure, so it was not normalised.",
             stacklevel=2,
         )
     return found

@@ -6,12 +6,13 @@ from itertools import product
 
 import numpy as np
 
+from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Pixels, Size
 from tissuefit.slides.pixels import GLASS_GREY, mirror_to, pad_to
-from tissuefit.slides.scale import Mpp, step_for
+from tissuefit.slides.scale import Mpp, downsample_for
 from tissuefit.slides.slide import Box, Slide
 from tissuefit.slides.stain import Recolour
 
@@ -23,7 +24,8 @@ def check_fills_patch(name: object, size: Size, patch_size: Size) -> None:
     if 4 * size[0] < patch_size[0] or 4 * size[1] < patch_size[1]:
         raise TissuefitError(
             f"{name}: is {size[0]} x {size[1]} pixels at the model's scale, too small for its "
-            f"patches of {patch_size[0]} x {patch_size[1]}. Check --mpp, or use a larger image."
+            f"patches of {patch_size[0]} x {patch_size[1]}. Check {argument('mpp')}, or use a "
+            "larger image."
         )
 
 
@@ -42,12 +44,12 @@ class View:
         self.slide = slide
         self.mpp = mpp
         self.model_mpp = model_mpp
-        name = f"{slide.path} ({slide.scale_note})" if slide.scale_note else slide.path
-        step_x, step_y = (step_for(name, axis, model_mpp) for axis in mpp or (None, None))
+        name = f"{slide.source} ({slide.scale_note})" if slide.scale_note else slide.source
+        step_x, step_y = (downsample_for(name, axis, model_mpp) for axis in mpp or (None, None))
         self.size = round(slide.size[0] / step_x), round(slide.size[1] / step_y)
 
     @property
-    def steps(self) -> tuple[float, float]:
+    def pixel_size(self) -> tuple[float, float]:
         """The width and height of one of the model's pixels, in the slide's."""
         return self.slide.size[0] / self.size[0], self.slide.size[1] / self.size[1]
 
@@ -60,7 +62,7 @@ class View:
 
     def is_damaged(self, left: int, top: int, size: Size) -> bool:
         """Whether reading this box met a tile that cannot be decoded."""
-        x, y = self.steps
+        x, y = self.pixel_size
         return any(
             x0 < (left + size[0]) * x
             and x1 > left * x

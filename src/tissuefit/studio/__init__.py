@@ -1,1 +1,1 @@
-"""The studio: a local web page over ``labelling``. It holds no logic."""
+"""The studio: a local web page for labelling slides, and the model that learns as you draw."""

@@ -14,15 +14,15 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import Field, FiniteFloat
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.labelling.drawings import Stroke
-from tissuefit.labelling.pictures import Kind
-from tissuefit.labelling.sheet import TILE, Sheet
-from tissuefit.labelling.workspace import Workspace
+from tissuefit.studio.drawings import Stroke
 from tissuefit.studio.guard import STATIC, guard
+from tissuefit.studio.overlay import OverlayKind
+from tissuefit.studio.slide_state import VIEWER_TILE, SlideState
+from tissuefit.studio.workspace import Workspace
 
 ASSETS = Path(__file__).with_name("static")
 Point = tuple[FiniteFloat, FiniteFloat]
-View = Annotated[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat], Body(embed=True)]
+ViewportBox = Annotated[tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat], Body(embed=True)]
 Channel = Annotated[int, Field(ge=0, le=255)]
 
 
@@ -31,10 +31,10 @@ def make_app(work: Workspace, token: str) -> FastAPI:
     app.middleware("http")(partial(guard, token))
     app.mount(STATIC, StaticFiles(directory=ASSETS))
 
-    def sheet_of(slide: int) -> Sheet:
-        if not 0 <= slide < len(work.sheets):
+    def slide_state_of(slide: int) -> SlideState:
+        if not 0 <= slide < len(work.slide_states):
             raise HTTPException(404)
-        return work.sheets[slide]
+        return work.slide_states[slide]
 
     @app.exception_handler(TissuefitError)
     def refuse(request: Request, error: TissuefitError) -> Response:
@@ -45,68 +45,78 @@ def make_app(work: Workspace, token: str) -> FastAPI:
         return FileResponse(ASSETS / "index.html")
 
     @app.get("/api/slides/{slide}")
-    def state(sheet: Annotated[Sheet, Depends(sheet_of)]) -> Response:
+    def state(slide_state: Annotated[SlideState, Depends(slide_state_of)]) -> Response:
         revision, drawn = drawings.revision, drawings.drawn
-        rings = {n: shapely.get_rings(shapely.get_parts(area)) for n, area in drawn[sheet].items()}
+        rings = {
+            n: shapely.get_rings(shapely.get_parts(area)) for n, area in drawn[slide_state].items()
+        }
         return _json(
             revision=revision,
             folder=str(work.folder),
             steps=drawings.steps,
             classes=[{"name": known.name, "colour": known.colour} for known in drawings.classes],
-            slides=[{"name": its.name, "labelled": bool(drawn[its])} for its in work.sheets],
-            size=sheet.size,
-            tile=TILE,
-            mpp=sheet.scan.mpp and sheet.scan.mpp[0],
+            slides=[
+                {"name": other.name, "labelled": bool(drawn[other])} for other in work.slide_states
+            ],
+            size=slide_state.size,
+            tile=VIEWER_TILE,
+            mpp=slide_state.scan.mpp and slide_state.scan.mpp[0],
             labels={
-                number: [shapely.get_coordinates(ring).round(1).tolist() for ring in its]
-                for number, its in rings.items()
+                number: [shapely.get_coordinates(ring).round(1).tolist() for ring in of_class]
+                for number, of_class in rings.items()
             },
         )
 
     @app.get("/api/slides/{slide}/tiles/{halvings}/{column}/{row}")
     def tile(
-        sheet: Annotated[Sheet, Depends(sheet_of)],
+        slide_state: Annotated[SlideState, Depends(slide_state_of)],
         halvings: Annotated[int, InPath(ge=0, le=20)],
         column: Annotated[int, InPath(ge=0, le=10_000)],
         row: Annotated[int, InPath(ge=0, le=10_000)],
     ) -> Response:
-        if (pixels := sheet.tile(2**halvings, column, row)) is None:
+        if (pixels := slide_state.tile(2**halvings, column, row)) is None:
             raise HTTPException(404)
         return Response(bytes(imagecodecs.jpeg8_encode(pixels.copy(), 88)), media_type="image/jpeg")
 
     @app.post("/api/slides/{slide}/view")
-    def view(sheet: Annotated[Sheet, Depends(sheet_of)], box: View) -> Response:
-        return _json(revision=drawings.revision, **work.look_at(sheet, box))
+    def view(
+        slide_state: Annotated[SlideState, Depends(slide_state_of)], box: ViewportBox
+    ) -> Response:
+        return _json(revision=drawings.revision, **work.look_at(slide_state, box))
 
     @app.post("/api/slides/{slide}/overlay/{kind}")
-    def overlay(sheet: Annotated[Sheet, Depends(sheet_of)], kind: Kind, box: View) -> Response:
-        if not (found := work.overlay(sheet, box, kind)):
+    def overlay(
+        slide_state: Annotated[SlideState, Depends(slide_state_of)],
+        kind: OverlayKind,
+        box: ViewportBox,
+    ) -> Response:
+        if not (found := work.overlay(slide_state, box, kind)):
             return Response(status_code=204)
         png = bytes(imagecodecs.png_encode(found.pixels, 1))
         return Response(png, media_type="image/png", headers={"X-Box": json.dumps(found.box)})
 
     @app.get("/api/slides/{slide}/summary")
-    def summary(sheet: Annotated[Sheet, Depends(sheet_of)]) -> Response:
-        return _json(**work.summary(sheet))
+    def summary(slide_state: Annotated[SlideState, Depends(slide_state_of)]) -> Response:
+        return _json(**work.summary(slide_state))
 
     @app.get("/api/slides/{slide}/suggestions")
-    def suggestions(sheet: Annotated[Sheet, Depends(sheet_of)]) -> Response:
-        return _json(boxes=work.suggestions(sheet))
+    def suggestions(slide_state: Annotated[SlideState, Depends(slide_state_of)]) -> Response:
+        return _json(boxes=work.suggestions(slide_state))
 
     @app.post("/api/slides/{slide}/strokes")
     def draw(
-        sheet: Annotated[Sheet, Depends(sheet_of)],
+        slide_state: Annotated[SlideState, Depends(slide_state_of)],
         points: Annotated[list[Point], Body()],
         radius: Annotated[float | None, Body(gt=0)] = None,
         number: Annotated[int | None, Body()] = None,
     ) -> Response:
-        work.draw(sheet, Stroke(points, radius, number))
-        return state(sheet)
+        work.draw(slide_state, Stroke(points, radius, number))
+        return state(slide_state)
 
     @app.post("/api/steps")
     def step(back: Annotated[bool, Body(embed=True)]) -> Response:
-        sheet = work.step(back=back)
-        return _json(slide=sheet and work.sheets.index(sheet))
+        slide_state = work.step(back=back)
+        return _json(slide=slide_state and work.slide_states.index(slide_state))
 
     @app.post("/api/classes")
     def set_class(

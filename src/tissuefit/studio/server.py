@@ -11,19 +11,21 @@ from pathlib import Path
 import uvicorn
 
 from tissuefit.api import Model, load
-from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.arguments import argument
+from tissuefit.common.errors import TissuefitError, explain_errors
 from tissuefit.common.inputs import as_list
 from tissuefit.common.types import PathLike
+from tissuefit.data.slide_list import SlideListSource
 from tissuefit.features.methods import method_or_fast
-from tissuefit.labelling.opening import Settings, open_workspace
 from tissuefit.slides.scale import StatedScale
 from tissuefit.studio.app import ASSETS, make_app
+from tissuefit.studio.opening import StudioConfig, open_workspace
 
 _LOOPBACK = "127.0.0.1"
 
 
 def run_studio(
-    slides: PathLike | Iterable[PathLike],
+    slides: SlideListSource | Iterable[SlideListSource],
     folder: PathLike = "tissuefit-labels",
     *,
     model: Model | PathLike | None = None,
@@ -39,31 +41,51 @@ def run_studio(
     port: int = 0,
     browser: bool = False,
 ) -> None:
-    """Print the studio's address, and serve it until Ctrl-C. Other arguments are as for ``fit``.
+    """Label slides in the browser while a model learns. This serves the page until Ctrl-C.
 
     Args:
+        slides: Slides, folders of them, or a table or DataFrame with ``slide`` and ``patient``.
         folder: Where labels and saved models are kept.
-        model: A model to start from and correct.
-        port: By default, any that is free.
-        browser: Also open the address.
+        model: A model or a .tfit file to start from and correct. It fixes the next five options.
+        fast: Whether to use one encoder in place of three, which reads slides sooner.
+        encoder: A short name, a timm name, or a local folder or weights file.
+        levels: The sizes in pixels to which each patch is resized.
+        patch_size: The side of a patch in pixels. The default is 224.
+        target_mpp: The model's microns per pixel. The default is 0.5.
+        mpp: The slides' microns per pixel, if their files do not record it.
+        force_mpp: Whether to use ``mpp`` even where a file records another scale.
+        keep_ink: Whether to count the colours of pen as tissue.
+        device: ``"auto"``, ``"cpu"``, ``"cuda"`` or ``"mps"``.
+        port: The port on 127.0.0.1 to listen on. By default, any that is free.
+        browser: Whether to open the page too.
+
+    Raises:
+        TissuefitError: If no slide opens, or the port or the folder is in use.
+
+    Example:
+        >>> tissuefit.run_studio("slides", "labels")
+        Labels are saved in labels. Press Ctrl-C to stop. Open:
+        http://127.0.0.1:...
     """
     if not (ASSETS / "vendor").is_dir():
         raise TissuefitError(f"{ASSETS}: lacks OpenSeadragon. Install tissuefit again with pip.")
     if model is not None and not isinstance(model, Model):
         model = load(model, device=device)
     method, scale = method_or_fast("auto", fast, encoder, levels), StatedScale(mpp, force_mpp)
-    first = None if model is None else model._classifier
-    if first and first.dense:
+    base_model = None if model is None else model._classifier
+    if base_model and base_model.dense:
         warnings.warn(
             "The studio shows and saves this model's patch classifier, whose maps are coarser than "
             "its dense head's. To correct the dense head, draw here and then run: tissuefit update "
             f"MODEL {Path(folder, 'labelled.csv')} -o NEW.tfit",
             stacklevel=2,
         )
-    settings = Settings(
-        first, method, encoder, levels, patch_size, target_mpp, scale, keep_ink, device
+    settings = StudioConfig(
+        base_model, method, encoder, levels, patch_size, target_mpp, scale, keep_ink, device
     )
-    with explained(f"--port {port}: cannot be used", "Choose another.", OSError, OverflowError):
+    with explain_errors(
+        f"{argument('port', port)}: cannot be used", "Choose another.", OSError, OverflowError
+    ):
         listener = socket.create_server((_LOOPBACK, port))
     with listener, open_workspace(as_list(slides), Path(folder), settings) as workspace:
         token = secrets.token_urlsafe(24)

@@ -15,7 +15,9 @@ from tissuefit.common.outputs import staged_file
 from tissuefit.training.settings import Epoch
 
 
-class Progress(Struct):
+class TrainingProgress(Struct):
+    """The finished epochs, the best of them, and how far the current one has come."""
+
     epochs: list[Epoch] = []
     kept: int = 0
     #: Within the epoch under way: the batches done, and their sums.
@@ -25,13 +27,13 @@ class Progress(Struct):
     seconds: float = 0
 
 
-class Run:
+class TrainingState:
     """A network in training, its optimiser, and the best weights so far."""
 
     def __init__(self, file: Path, network: nn.Module, learning_rate: float) -> None:
         self._file, self.network = file, network
         self.optimiser = torch.optim.SGD(network.parameters(), learning_rate, momentum=0.9)
-        self.progress = Progress()
+        self.progress = TrainingProgress()
         self.best: dict[str, Tensor] = {}
 
     def keep_as_best(self) -> None:
@@ -61,7 +63,7 @@ class Run:
     def resume(self) -> bool:
         try:
             with safetensors.safe_open(self._file, "pt") as file:
-                progress = msgspec.json.decode(file.metadata()["progress"], type=Progress)
+                progress = msgspec.json.decode(file.metadata()["progress"], type=TrainingProgress)
             tensors = safetensors.torch.load(self._file.read_bytes())
         except OSError, safetensors.SafetensorError:
             return False

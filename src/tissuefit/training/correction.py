@@ -27,7 +27,7 @@ _NEW_CLASS_HANDICAP = 2.0
 _ITERATIONS = 60
 
 
-class Points(NamedTuple):
+class LabelledPoints(NamedTuple):
     """Labelled points. Their features are the decoder's last, then the tokens, and then a 1."""
 
     features: Tensor
@@ -38,7 +38,7 @@ class Points(NamedTuple):
         return (self.features.T @ self.features / len(self.features)).numpy()
 
 
-def sample_points(decoder: Decoder, crops: EncodedCrops, rows: Ints, seed: int) -> Points:
+def sample_points(decoder: Decoder, crops: EncodedCrops, rows: Ints, seed: int) -> LabelledPoints:
     rng, parts = np.random.default_rng(seed), []
     rows = rng.permutation(rows)[:_MAX_CROPS]
     for row in rows.tolist():
@@ -54,7 +54,7 @@ def sample_points(decoder: Decoder, crops: EncodedCrops, rows: Ints, seed: int) 
             )
             features = torch.cat([last, tokens, torch.ones(len(places), 1)], 1)
             parts.append((features, logits, labels[0, places[:, 0], places[:, 1]].long()))
-    return Points(*map(torch.cat, zip(*parts, strict=True)))
+    return LabelledPoints(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def with_classes(
@@ -75,7 +75,7 @@ def with_classes(
     return changed
 
 
-def correct(
+def correct_decoder(
     arrays: Mapping[str, Floats], old_moments: Floats, crops: EncodedCrops, rows: Ints, seed: int
 ) -> Decoder:
     """The decoder of these arrays, corrected to fit the labels of these rows of the crops."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tissuefit.common.cores import cores
+from tissuefit.common.cores import usable_cores
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Ints
 from tissuefit.data.label_raster import UNLABELLED
@@ -28,7 +28,7 @@ _TEACHER_RATE = 0.01
 _MAX_PRIOR_STRENGTH = 2.5
 
 
-class Run(NamedTuple):
+class DecoderRun(NamedTuple):
     """One decoder's training: the rows of the crops that it learns from, and for how long."""
 
     rows: Ints
@@ -36,10 +36,12 @@ class Run(NamedTuple):
 
 
 class DecoderTraining(NamedTuple):
-    """Attributes:
-    has_weak_labels: Whether the labels are strokes or patches, which show no real border. The
-        convolutions overfit those, so they and the linear path each learn alone, and are averaged.
-    is_mixed_precision: Whether the device computes in bfloat16.
+    """What all the decoders of one fit share.
+
+    Attributes:
+        has_weak_labels: Whether the labels are strokes or patches, which show no real border. The
+            convolutions overfit those, so they and the linear path learn apart and are averaged.
+        is_mixed_precision: Whether the device computes in bfloat16.
     """
 
     crops: EncodedCrops
@@ -50,7 +52,7 @@ class DecoderTraining(NamedTuple):
     is_mixed_precision: bool
 
 
-def train_decoders(training: DecoderTraining, runs: Sequence[Run]) -> list[Decoder]:
+def train_decoders(training: DecoderTraining, runs: Sequence[DecoderRun]) -> list[Decoder]:
     """A decoder on the CPU for each run, which takes tokens as the encoder gives them.
 
     So small a network keeps one core busier than two, so two runs go on side by side.
@@ -59,7 +61,7 @@ def train_decoders(training: DecoderTraining, runs: Sequence[Run]) -> list[Decod
         torch.default_generator.manual_seed(training.seed)
         untrained = Decoder(training.crops.tokens.shape[-1], training.classes)
     threads, stopped = torch.get_num_threads(), threading.Event()
-    at_once = min(len(runs), cores(), 2) if training.device.type == "cpu" else 1
+    at_once = min(len(runs), usable_cores(), 2) if training.device.type == "cpu" else 1
     with (
         progress("Training the dense head", sum(run.steps for run in runs)) as advance,
         ThreadPoolExecutor(at_once) as pool,
@@ -70,7 +72,7 @@ def train_decoders(training: DecoderTraining, runs: Sequence[Run]) -> list[Decod
                 raise KeyboardInterrupt
             advance(1)
 
-        def train(run: Run) -> Decoder:
+        def train(run: DecoderRun) -> Decoder:
             torch.set_num_threads(max(threads // at_once, 1))
             return _train(copy.deepcopy(untrained), training, run, after_step)
 
@@ -82,7 +84,7 @@ def train_decoders(training: DecoderTraining, runs: Sequence[Run]) -> list[Decod
 
 
 def _train(
-    decoder: Decoder, training: DecoderTraining, run: Run, after_step: Callable[[], None]
+    decoder: Decoder, training: DecoderTraining, run: DecoderRun, after_step: Callable[[], None]
 ) -> Decoder:
     crops, classes, has_weak_labels, seed, device, is_mixed_precision = training
     batches = Batches(crops, run.rows, seed, device)

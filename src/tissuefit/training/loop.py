@@ -15,85 +15,92 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tissuefit.common import cache
-from tissuefit.common.cores import hold_libraries
+from tissuefit.common.arguments import argument
+from tissuefit.common.cores import limit_library_threads
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Ints
-from tissuefit.data.augmenting import varied
+from tissuefit.data.augmentation import augment_patch
 from tissuefit.features import weights
-from tissuefit.features.extractor import Extractor
+from tissuefit.features.encoder import EncoderExtractor
 from tissuefit.heads.linear import LinearHead
 from tissuefit.runtime.gpus import is_out_of_memory
-from tissuefit.training.checkpoint import Progress, Run
+from tissuefit.training.checkpoint import TrainingProgress, TrainingState
 from tissuefit.training.device import training_device
-from tissuefit.training.network import Trainable
-from tissuefit.training.pool import Pool, Split
+from tissuefit.training.network import TrainableNetwork
+from tissuefit.training.patch_store import PatchStore, ValidationSplit
 from tissuefit.training.settings import Epoch, History, Training
 
 _SAVE_EVERY_SECONDS = 120
 _log = logging.getLogger(__name__)
 
 
-class Trained(NamedTuple):
-    #: The encoder's, as safetensors.
+class TrainedNetwork(NamedTuple):
+    #: The encoder's weights, as safetensors.
     weights: bytes
     head: LinearHead
     history: History
 
 
+class TrainingData(NamedTuple):
+    """Decoded patches, the label of each image that they come from, and their split."""
+
+    store: PatchStore
+    labels: Ints
+    split: ValidationSplit
+
+
 def train(
-    extractor: Extractor,
-    pool: Pool,
-    labels: Ints,
-    split: Split,
+    extractor: EncoderExtractor,
+    data: TrainingData,
     settings: Training,
     seed: int,
     start: LinearHead | None,
-) -> Trained:
+) -> TrainedNetwork:
     """Train a network. If the GPU's memory runs out, start again with batches of half the size.
 
-    ``labels`` are the images'. ``start`` is a last layer to go on from.
+    ``start`` is a last layer to go on from.
     """
     while True:
         try:
-            return _train(extractor, pool, labels, split, settings, seed, start)
+            return _train(extractor, data, settings, seed, start)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
             if settings.batch_size < 4:
                 raise TissuefitError(
-                    "The GPU has too little free memory to train this encoder. Use --device cpu."
+                    "The GPU has too little free memory to train this encoder. Use "
+                    f"{argument('device', 'cpu')}."
                 ) from error
         settings = replace(settings, batch_size=settings.batch_size // 2)
         warnings.warn(
-            f"The GPU's memory is full, so training starts again with --batch-size "
-            f"{settings.batch_size}.",
+            "The GPU's memory is full, so training starts again with "
+            f"{argument('batch_size', settings.batch_size)}.",
             stacklevel=2,
         )
 
 
 def _train(
-    extractor: Extractor,
-    pool: Pool,
-    labels: Ints,
-    split: Split,
+    extractor: EncoderExtractor,
+    data: TrainingData,
     settings: Training,
     seed: int,
     start: LinearHead | None,
-) -> Trained:
+) -> TrainedNetwork:
+    store, labels, split = data
     device, mixed = training_device(extractor.device)
-    content = pool.digest, labels.tobytes(), split.training.tobytes(), split.validation.tobytes()
+    content = store.digest, labels.tobytes(), split.training.tobytes(), split.validation.tobytes()
     origin = extractor.identity, start and start.weights.tobytes()
-    file = cache.entry(".checkpoint.safetensors", content, origin, settings, seed)
+    file = cache.entry_path(".checkpoint.safetensors", content, origin, settings, seed)
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        hold_libraries()
+        limit_library_threads()
         torch.manual_seed(seed)
-        network = Trainable(extractor, int(labels.max()) + 1, start).to(device)
-        run = Run(file, network, settings.learning_rate)
+        network = TrainableNetwork(extractor, int(labels.max()) + 1, start).to(device)
+        run = TrainingState(file, network, settings.learning_rate)
         if run.resume():
             _log.info("Going on from epoch %d.", len(run.progress.epochs) + 1)
-        loop = _Loop(run, network, pool, labels[pool.owners], settings, seed, device, mixed)
+        loop = _Loop(run, network, store, labels[store.owners], settings, seed, device, mixed)
         while len(run.progress.epochs) < settings.epochs:
             loop.epoch(split)
     if run.best:
@@ -102,20 +109,22 @@ def _train(
     history = History(
         run.progress.epochs, run.progress.kept, split.kind, "bf16" if mixed else "f32"
     )
-    return Trained(weights.serialise(network.encoder.state_dict()), network.cpu().head(), history)
+    return TrainedNetwork(
+        weights.serialise(network.encoder.state_dict()), network.cpu().head(), history
+    )
 
 
 class _Loop(NamedTuple):
-    run: Run
-    network: Trainable
-    pool: Pool
+    run: TrainingState
+    network: TrainableNetwork
+    store: PatchStore
     labels: Ints
     settings: Training
     seed: int
     device: torch.device
     mixed: bool
 
-    def epoch(self, split: Split) -> None:
+    def epoch(self, split: ValidationSplit) -> None:
         state, number = self.run.progress, len(self.run.progress.epochs)
         self._learn(split.training, number)
         count = len(split.training)
@@ -126,7 +135,9 @@ class _Loop(NamedTuple):
         better = loss is None or all(loss < (e.validation_loss or 0) for e in state.epochs)
         if better and loss is not None:
             self.run.keep_as_best()
-        self.run.progress = Progress([*state.epochs, epoch], number + 1 if better else state.kept)
+        self.run.progress = TrainingProgress(
+            [*state.epochs, epoch], number + 1 if better else state.kept
+        )
         if number + 1 < self.settings.epochs:
             self.run.save()
         held_out = (
@@ -154,8 +165,8 @@ class _Loop(NamedTuple):
                 if not math.isfinite(loss.item()):
                     self.run.forget()
                     raise TissuefitError(
-                        f"Training diverged in epoch {epoch + 1}. Lower --learning-rate from "
-                        f"{self.settings.learning_rate:g}."
+                        f"Training diverged in epoch {epoch + 1}. Lower "
+                        f"{argument('learning_rate')} from {self.settings.learning_rate:g}."
                     )
                 state.batches += 1
                 state.loss += loss.item() * len(truth)
@@ -179,7 +190,12 @@ class _Loop(NamedTuple):
 
     def _load(self, batches: list[Any]) -> Iterator[tuple[Tensor, Tensor]]:
         def load(batch: Ints) -> tuple[Tensor, Tensor]:
-            patches = np.stack([varied(self.pool.patches[row], variant) for row, variant in batch])
+            patches = np.stack(
+                [
+                    augment_patch(self.store.patches[row], augmentation)
+                    for row, augmentation in batch
+                ]
+            )
             return torch.from_numpy(patches), torch.from_numpy(self.labels[batch[:, 0]]).long()
 
         return ((x.to(self.device), y.to(self.device)) for x, y in prefetch(load, batches))

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tissuefit.data.label_raster import UNLABELLED
-from tissuefit.features.geometry import OUTPUTS_PER_TOKEN, PIXELS_PER_TOKEN
+from tissuefit.features.tiles import OUTPUTS_PER_TOKEN, PIXELS_PER_TOKEN
 from tissuefit.heads.empty_space import GLASS_BRIGHTNESS, PALE_BRIGHTNESS, SPARSE_BELOW
 
 _AFFINITY_TEMPERATURE = 0.1

@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor, nn
 
-from tissuefit.features.extractor import Extractor
+from tissuefit.features.encoder import EncoderExtractor
 from tissuefit.heads.linear import LinearHead
 
 
-class Trainable(nn.Module):
+class TrainableNetwork(nn.Module):
     """Uint8 patches to logits, from the mean of the encoder's last stage."""
 
-    def __init__(self, extractor: Extractor, classes: int, start: LinearHead | None) -> None:
+    def __init__(self, extractor: EncoderExtractor, classes: int, start: LinearHead | None) -> None:
         super().__init__()
         recipe = extractor.recipe
         self.stages = recipe.encoder.stages
-        self.pyramid = Extractor(recipe, {}, extractor.bundled, extractor.module).build()
+        self.pyramid = EncoderExtractor(recipe, {}, extractor.bundled, extractor.module).build()
         blank = torch.zeros(1, *recipe.patch_size[::-1], 3, dtype=torch.uint8)
         self.width = self.pyramid(blank).shape[-1]
         self.pyramid.stages, self.pyramid.pools = self.stages[-1:], self.pyramid.pools[-1:]

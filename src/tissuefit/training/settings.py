@@ -6,6 +6,7 @@ from numbers import Integral
 
 from msgspec import Struct
 
+from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 
 LAYERWISE = "layerwise"
@@ -13,13 +14,25 @@ LAYERWISE = "layerwise"
 
 @dataclass(frozen=True)
 class Training:
-    """The defaults are the PDBL paper's: SGD with momentum 0.9 and cross-entropy.
+    """How the methods ``finetune`` and ``scratch`` train their network.
+
+    The defaults are the PDBL paper's: stochastic gradient descent with a momentum of 0.9.
 
     Args:
-        layers: ``"all"``, a number of last stages to train, or ``"layerwise"``, which starts with
-            the classifier alone and frees one more stage in each equal share of the epochs.
-        validation: The share of the data, by group where that is possible, that is held out to
-            choose the best epoch. With 0, all of it trains and the last epoch is kept.
+        epochs: The number of passes over the training patches.
+        learning_rate: The optimiser's step size.
+        batch_size: The number of patches in each step.
+        layers: ``"all"``, a number of last stages to train, or ``"layerwise"``. That starts with
+            the classifier alone, and frees one more stage in each equal share of the epochs.
+        validation: The share of the data that is held out to choose the best epoch, by group where
+            that is possible. With 0, all of it trains and the last epoch is kept.
+
+    Raises:
+        TissuefitError: If a value is out of range.
+
+    Example:
+        >>> tissuefit.Training(epochs=10, layers=2).batch_size
+        20
     """
 
     epochs: int = 50
@@ -29,23 +42,19 @@ class Training:
     validation: float = 0.2
 
     def __post_init__(self) -> None:
-        rules = {
-            "epochs": (isinstance(self.epochs, Integral) and self.epochs > 0, "a number from 1"),
-            "learning_rate": (0 < self.learning_rate < math.inf, "a number above 0"),
-            "batch_size": (
-                isinstance(self.batch_size, Integral) and self.batch_size > 1,
-                "a number from 2",
-            ),
-            "layers": (
-                self.layers in {"all", LAYERWISE} or str(self.layers).isdecimal(),
-                "all, layerwise, or a number of last stages",
-            ),
-            "validation": (0 <= self.validation <= 0.5, "a share from 0 to 0.5"),
-        }
-        for name, (holds, wanted) in rules.items():
-            if not holds:
-                option = name.replace("_", "-")
-                raise TissuefitError(f"--{option} {getattr(self, name)}: give {wanted}.")
+        if not (isinstance(self.epochs, Integral) and self.epochs > 0):
+            self._refuse("epochs", "a number from 1")
+        if not 0 < self.learning_rate < math.inf:
+            self._refuse("learning_rate", "a number above 0")
+        if not (isinstance(self.batch_size, Integral) and self.batch_size > 1):
+            self._refuse("batch_size", "a number from 2")
+        if self.layers not in {"all", LAYERWISE} and not str(self.layers).isdecimal():
+            self._refuse("layers", "all, layerwise, or a number of last stages")
+        if not 0 <= self.validation <= 0.5:
+            self._refuse("validation", "a share from 0 to 0.5")
+
+    def _refuse(self, name: str, wanted: str) -> None:
+        raise TissuefitError(f"{argument(name, getattr(self, name))}: give {wanted}.")
 
     def free_stages(self, epoch: int, stages: int) -> int | None:
         """How many last stages train in this epoch, from 0. None is the whole network."""

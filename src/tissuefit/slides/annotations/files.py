@@ -11,7 +11,7 @@ from xml.parsers.expat import ExpatError
 
 from shapely.errors import ShapelyError
 
-from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.errors import TissuefitError, explain_errors
 from tissuefit.slides.annotations.layers import as_drawn
 from tissuefit.slides.annotations.qupath import EXPORT_SCRIPT, read_geojson
 from tissuefit.slides.annotations.shapes import Annotations, Shape, is_ignored
@@ -87,7 +87,7 @@ def read_annotations(path: Path) -> Annotations:
     read = read_geojson if suffix and "json" in suffix[1].lower() else read_xml
     problem = f"{path}: cannot be read as annotations"
     remedy = "Export it again from QuPath, ASAP or ImageScope."
-    with explained(problem, remedy, ValueError, ExpatError, ShapelyError, OverflowError):
+    with explain_errors(problem, remedy, ValueError, ExpatError, ShapelyError, OverflowError):
         try:
             return read(path, content).repaired()
         except RecursionError as error:
@@ -126,7 +126,7 @@ def _count_shapes(content: bytes) -> int:
 def _content(path: Path, limit: int) -> bytes:
     opened = gzip.open if path.suffix.lower() == ".gz" else open
     with (
-        explained(f"{path}: cannot be read", "Copy it again.", OSError, EOFError, zlib.error),
+        explain_errors(f"{path}: cannot be read", "Copy it again.", OSError, EOFError, zlib.error),
         opened(path, "rb") as file,
     ):
         return bytes(file.read(limit))

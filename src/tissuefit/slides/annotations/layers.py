@@ -23,7 +23,7 @@ class Layers(NamedTuple):
     conflicts: dict[tuple[str, str], float]
 
 
-def settle(shapes: Sequence[Shape]) -> Layers:
+def resolve_overlaps(shapes: Sequence[Shape]) -> Layers:
     """The innermost shape wins, and a partial overlap of two classes goes to neither."""
     shapes, _ = _in_parts([shape for shape in shapes if shape.label not in {None, OUTLINE}])
     areas, labels = areas_of(shapes), np.array([shape.label for shape in shapes], object)

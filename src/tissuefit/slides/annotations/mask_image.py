@@ -1,6 +1,7 @@
 """The pixels of a label mask: grey, palette or RGB, as an ordinary image or a pyramidal TIFF."""
 
 import math
+import os
 import struct
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from tissuefit.common.colours import Colour, unpack_colour
-from tissuefit.common.errors import TissuefitError, explained
+from tissuefit.common.errors import TissuefitError, explain_errors
+from tissuefit.common.inputs import existing_path
 from tissuefit.common.types import Ints, Size
 from tissuefit.slides.pixels import MAX_DECODED_PIXELS, open_image
 from tissuefit.slides.slide import MAX_SIDE
@@ -50,7 +52,27 @@ class MaskImage(NamedTuple):
 
 def read_mask_image(path: Path) -> MaskImage:
     is_tiff = path.suffix.lower() in {".tif", ".tiff"}
-    pixels, size, palette = _read_tiff(path) if is_tiff else _read_ordinary(path)
+    return _mask_image(path, *(_read_tiff(path) if is_tiff else _read_ordinary(path)))
+
+
+def as_mask_image(mask: object, name: str) -> MaskImage:
+    """A mask from a file, a Pillow image or an array. ``name`` stands for it in messages."""
+    if isinstance(mask, str | os.PathLike):
+        return read_mask_image(existing_path(mask))
+    if isinstance(mask, Image.Image):
+        return _mask_image(name, *_pixels_of(mask, name))
+    array = np.asarray(mask)
+    if array.ndim not in {2, 3} or array.dtype.kind not in "buif" or not array.size:
+        raise TissuefitError(
+            f"{name}: expected class numbers of shape (height, width), but got {array.dtype} of "
+            f"shape {array.shape}."
+        )
+    size = array.shape[1], array.shape[0]
+    step = _step_for(size)
+    return _mask_image(name, np.atleast_3d(array[::step, ::step]), size, None)
+
+
+def _mask_image(path: object, pixels: Any, size: Size, palette: Ints | None) -> MaskImage:
     channels = pixels.shape[2]
     is_whole = pixels.dtype.kind != "f" or np.array_equal(pixels, pixels.round())
     if channels > 4 or not is_whole or (channels > 2 and pixels.dtype != np.uint8):
@@ -68,13 +90,18 @@ def read_mask_image(path: Path) -> MaskImage:
 
 def _read_ordinary(path: Path) -> tuple[Any, Size, Ints | None]:
     with open_image(path) as image:
-        if image.format == "JPEG":
-            raise _lossy(path)
-        palette = np.reshape(image.getpalette() or [], (-1, 3)) if image.mode == "P" else None
-        step = _step_for(image.size)
-        size = math.ceil(image.width / step), math.ceil(image.height / step)
-        pixels = np.asarray(image.resize(size, Image.Resampling.NEAREST))
-        return np.atleast_3d(pixels), image.size, palette
+        return _pixels_of(image, path)
+
+
+def _pixels_of(image: Image.Image, name: object) -> tuple[Any, Size, Ints | None]:
+    """The pixels (height, width, channels), the full size, and the palette if there is one."""
+    if image.format == "JPEG":
+        raise _lossy(name)
+    palette = np.reshape(image.getpalette() or [], (-1, 3)) if image.mode == "P" else None
+    step = _step_for(image.size)
+    size = math.ceil(image.width / step), math.ceil(image.height / step)
+    pixels = np.asarray(image.resize(size, Image.Resampling.NEAREST))
+    return np.atleast_3d(pixels), image.size, palette
 
 
 def _read_tiff(path: Path) -> tuple[Any, Size, Ints | None]:
@@ -83,7 +110,7 @@ def _read_tiff(path: Path) -> tuple[Any, Size, Ints | None]:
 
     remedy = "Copy it again, or save it as PNG."
     with (
-        explained(f"{path}: cannot be read as a mask", remedy, *_TIFF_DAMAGE),
+        explain_errors(f"{path}: cannot be read as a mask", remedy, *_TIFF_DAMAGE),
         tifffile.TiffFile(path) as file,
     ):
         levels = file.series[0].levels
@@ -115,7 +142,7 @@ def _step_for(size: Size) -> int:
     return math.ceil(math.sqrt(math.prod(size) / MAX_PIXELS))
 
 
-def _lossy(path: Path) -> TissuefitError:
+def _lossy(path: object) -> TissuefitError:
     return TissuefitError(
         f"{path}: is compressed as JPEG, which changes a mask's values. Export it again as PNG, or "
         "as a TIFF with lossless compression."

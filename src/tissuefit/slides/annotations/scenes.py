@@ -25,6 +25,6 @@ def scene_corner(file: Path, slide: Slide) -> tuple[int, int]:
             return scene.left, scene.top
     raise TissuefitError(
         f"{file}: its name does not say on which of the {len(slide.scenes)} scenes of "
-        f"{slide.path.name} it was drawn. Export each scene under its name in QuPath, as in "
-        f'"{slide.path.name} - Scene #1.geojson".'
+        f"{slide.source.name} it was drawn. Export each scene under its name in QuPath, as in "
+        f'"{slide.source.name} - Scene #1.geojson".'
     )

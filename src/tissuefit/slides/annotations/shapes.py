@@ -64,7 +64,7 @@ class Annotations:
         if self.mpp and slide.mpp and not np.isclose(self.mpp, slide.mpp[0], rtol=0.1):
             raise TissuefitError(
                 f"{self.path}: was drawn at {self.mpp:.4g} microns per pixel, but "
-                f"{slide.path.name} is at {slide.mpp[0]:.4g}. {remedy}"
+                f"{slide.source.name} is at {slide.mpp[0]:.4g}. {remedy}"
             )
         areas, frame = areas_of(self.shapes), shapely.box(0, 0, *slide.size)
         if not self.cropped and any(slide.origin):
@@ -75,7 +75,7 @@ class Annotations:
         if 2 * np.count_nonzero(~shapely.intersects(frame, areas)) > len(areas):
             raise TissuefitError(
                 f"{self.path}: most of its shapes lie outside the {slide.size[0]} x "
-                f"{slide.size[1]} pixels of {slide.path.name}. {remedy}"
+                f"{slide.size[1]} pixels of {slide.source.name}. {remedy}"
             )
         crossing = ~shapely.contains(frame, areas)
         areas[crossing] = polygonal(shapely.intersection(areas[crossing], frame))

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 from pylibCZIrw import czi
 
-from tissuefit.common.errors import TissuefitError, explained, reason
+from tissuefit.common.errors import TissuefitError, explain_errors, short_reason
 from tissuefit.common.types import Pixels, Size
 from tissuefit.slides.pixels import resample
 from tissuefit.slides.scale import Mpp
@@ -23,7 +23,7 @@ class CziSlide(Slide):
     def __init__(self, path: Path) -> None:
         remedy = "Copy it again, or export it as a tiled pyramidal TIFF."
         kinds = RuntimeError, ValueError, ElementTree.ParseError
-        with explained(f"{path}: cannot be read as CZI", remedy, *kinds):
+        with explain_errors(f"{path}: cannot be read as CZI", remedy, *kinds):
             cache = czi.CacheOptions(czi.CacheType.Standard, _TILE_CACHE_BYTES)
             # Without its mask, a tile of the pyramid paints its blank part over the next scene.
             options = czi.ReaderOptions(enable_mask_awareness=True)
@@ -73,7 +73,7 @@ class CziSlide(Slide):
         try:
             bgr = self._file.read(area, zoom=1 / factor, background_pixel=_WHITE)
         except RuntimeError as error:
-            raise UnreadableError(reason(error)) from error
+            raise UnreadableError(short_reason(error)) from error
         return resample(np.ascontiguousarray(bgr[..., ::-1]), size)
 
     def close(self) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 import openslide
 from tifffile import TiffFile
 
-from tissuefit.common.errors import TissuefitError, reason
+from tissuefit.common.errors import TissuefitError, short_reason
 from tissuefit.common.types import Pixels, Size
-from tissuefit.slides.formats import dicom
+from tissuefit.slides import dicom
 from tissuefit.slides.formats.jpeg_tiles import JpegTiles
 from tissuefit.slides.formats.levels import downsample_of
 from tissuefit.slides.pixels import to_rgb
@@ -77,9 +77,9 @@ class ScannerSlide(Slide):
             handle = openslide.OpenSlide(self.path)
         except openslide.OpenSlideError as error:
             if _is_whole_tiff(self.path):
-                raise unsupported(self.path, reason(error)) from error
+                raise unsupported(self.path, short_reason(error)) from error
             raise TissuefitError(
-                f"{self.path}: the slide is damaged ({reason(error)}). Copy or scan it again."
+                f"{self.path}: the slide is damaged ({short_reason(error)}). Copy or scan it again."
             ) from error
         # One row of patches ends inside a row of tiles, which the next row needs again.
         handle.set_cache(openslide.OpenSlideCache(_TILE_CACHE_BYTES))
@@ -115,7 +115,7 @@ class ScannerSlide(Slide):
             return to_rgb(handle.read_region(corner, level, size))
         except openslide.OpenSlideError as error:
             handle = self._open()
-            raise UnreadableError(reason(error)) from error
+            raise UnreadableError(short_reason(error)) from error
         finally:
             self._handle = handle
 

@@ -13,10 +13,10 @@ import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
-from tissuefit.common.errors import TissuefitError, explained, reason
+from tissuefit.common.errors import TissuefitError, explain_errors, short_reason
 from tissuefit.common.types import Pixels, Size
 from tissuefit.slides.formats.jpeg_tiles import decode_strictly, stream_start
-from tissuefit.slides.formats.tiff_layout import Layout, is_rgb, read_layout
+from tissuefit.slides.formats.tiff_layout import TiffLayout, is_rgb, read_layout
 from tissuefit.slides.formats.tiles import assemble
 from tissuefit.slides.pixels import MAX_DECODED_PIXELS, pad_to, to_rgb
 from tissuefit.slides.slide import Slide, UnreadableError
@@ -34,12 +34,12 @@ class TiffSlide(Slide):
     def __init__(self, path: Path) -> None:
         remedy = "Copy it again, or export it as a tiled pyramidal TIFF."
         with (
-            explained(f"{path}: cannot be read as a TIFF", remedy, *_DAMAGE, ParseError),
+            explain_errors(f"{path}: cannot be read as a TIFF", remedy, *_DAMAGE, ParseError),
             ExitStack() as on_failure,
         ):
             self._file = on_failure.enter_context(TiffFile(path))
             self.is_ome = self._file.is_ome
-            self.layout: Layout = read_layout(path, self._file)
+            self.layout: TiffLayout = read_layout(path, self._file)
             base = self.layout.levels[0]
             downsamples = tuple(level.downsample for level in self.layout.levels)
             super().__init__(path, base.size, downsamples, self.layout.mpp)
@@ -75,7 +75,7 @@ class TiffSlide(Slide):
                     return None
                 planes.append(self._decode_segment(page, index))
             except _DAMAGE as error:
-                raise UnreadableError(reason(error)) from error
+                raise UnreadableError(short_reason(error)) from error
         tile = planes[0] if len(planes) == 1 else np.dstack(planes)
         if tile.shape[2] == 4 and EXTRASAMPLE.UNSPECIFIED not in pages[0].extrasamples:
             return to_rgb(Image.fromarray(tile))

@@ -24,7 +24,7 @@ _COLOUR = re.compile(r"\s*(red|green|blue|[rgb])([\s_-]*channel)?\s*", re.IGNORE
 _MICRONS_IN_TAGS = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000}
 
 
-class Level(NamedTuple):
+class TiffLevel(NamedTuple):
     """One level of the pyramid, as one page, or as a page each for red, green and blue."""
 
     pages: tuple[TiffPage, ...]
@@ -35,9 +35,9 @@ class Level(NamedTuple):
         return _size(self.pages[0])
 
 
-class Layout(NamedTuple):
+class TiffLayout(NamedTuple):
     #: The pyramid, finest first. Labels and previews are not in it.
-    levels: list[Level]
+    levels: list[TiffLevel]
     mpp: Mpp | None
     scanner: str | None
 
@@ -46,7 +46,7 @@ def is_rgb(page: TiffPage) -> bool:
     return page.photometric in {PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR}
 
 
-def read_layout(path: Path, file: TiffFile) -> Layout:
+def read_layout(path: Path, file: TiffFile) -> TiffLayout:
     """The largest image is the scan. Refuses a file in which that would leave tissue out."""
     if len(file.pages) > MAX_PAGES:
         raise TissuefitError(f"{path}: holds over {MAX_PAGES:,} images. Export the one to map.")
@@ -97,11 +97,11 @@ def read_layout(path: Path, file: TiffFile) -> Layout:
         if downsample := _downsample(page, base):
             by_downsample[downsample].append(page)
     levels = [
-        Level(tuple(its[index] for index in order or [0]), downsample)
-        for downsample, its in sorted(by_downsample.items())
-        if not order or len(its) == len(order)
+        TiffLevel(tuple(level_pages[index] for index in order or [0]), downsample)
+        for downsample, level_pages in sorted(by_downsample.items())
+        if not order or len(level_pages) == len(order)
     ]
-    return Layout(levels, mpp, _scanner(base, ome))
+    return TiffLayout(levels, mpp, _scanner(base, ome))
 
 
 def _colour_planes(ome: ElementTree.Element, base: TiffPage) -> list[int] | None:

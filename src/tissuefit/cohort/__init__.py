@@ -1,0 +1,1 @@
+"""Many slides at once: mapping or embedding them, resuming, and their tables and report."""

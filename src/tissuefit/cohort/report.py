@@ -1,0 +1,43 @@
+"""A cohort as one HTML page, which shows the overlays that lie beside it and runs no script."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from tissuefit.cohort.slides import CohortSlide, repeated_scans, summed_class_areas, without_repeats
+from tissuefit.cohort.tables import CohortTables
+from tissuefit.common.pages import render_page
+from tissuefit.common.version import VERSION
+from tissuefit.mapping.summary import OK, MapSettings
+from tissuefit.mapping.withholding import EXPLANATIONS
+from tissuefit.mapping.writers import OVERLAY
+
+
+def render_cohort_page(tables: CohortTables, model: Mapping[str, Any]) -> str:
+    """``model`` is the classifier's description."""
+    slides = tables.slides
+
+    def shares(members: Sequence[CohortSlide]) -> dict[str, float]:
+        areas = summed_class_areas(members, "weighted_", tables.unit)
+        total = sum(areas.values())
+        return {name: area / total for name, area in areas.items()} if total else {}
+
+    by_scanner = defaultdict(list)
+    for slide in without_repeats(slides):
+        if slide.status == OK:
+            by_scanner[slide.scanner or "Not recorded"].append(slide)
+    return render_page(
+        "cohort/cohort.html.jinja",
+        model,
+        slides=slides,
+        scanners=dict(sorted(by_scanner.items())),
+        unit=tables.unit,
+        originals=repeated_scans(slides),
+        explanations=EXPLANATIONS,
+        settings=next((slide.summary.settings for slide in slides if slide.summary), MapSettings()),
+        shares=shares,
+        overlay=lambda slide: f"{quote(os.fsencode(slide.name))}/{OVERLAY}",
+        tissuefit=VERSION,
+    )

@@ -1,0 +1,61 @@
+"""The result of mapping a cohort."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tissuefit.cohort.tables import CohortTables
+from tissuefit.common.frames import TabularResult, check_table_name
+from tissuefit.common.wording import counted
+from tissuefit.mapping.summary import MapSummary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: A number as a table would hold it. An id such as 007 does not match, and so stays text.
+_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?"
+
+
+class CohortMaps(dict[str, dict[str, Any]], TabularResult):
+    """The maps of a cohort, from ``Model.map_all``.
+
+    It is a dict of this call's slides: each one's summary, under the name of its folder. Its
+    tables cover every slide in the folder, including those that failed or were mapped earlier.
+    """
+
+    def __init__(self, summaries: Mapping[str, MapSummary], tables: CohortTables) -> None:
+        super().__init__({name: summary.to_json() for name, summary in summaries.items()})
+        self._tables = tables
+
+    def to_frame(self, table: str = "slides") -> pd.DataFrame:
+        """One of the cohort's tables.
+
+        Args:
+            table: ``"slides"`` or ``"patients"`` for a row each, ``"areas"`` for a row for each
+                slide and class, or ``"region_areas"`` for each region and class.
+
+        Returns:
+            The rows of the CSV file of that name. A withheld figure is NaN, and ``status`` says
+            why. Your own columns are numbers again where all their values are.
+
+        Raises:
+            TissuefitError: If the cohort has no such table, as with no patients or regions.
+
+        Example:
+            >>> model.map_all(cohort, "maps").to_frame("patients")["patient"].tolist()
+            ['P1', 'P2']
+        """
+        import pandas as pd
+
+        check_table_name(table, self._tables.names)
+        frame = self._tables.frame(table)
+        titles = {title for slide in self._tables.slides for title in slide.entry.columns}
+        for title in titles.intersection(frame.columns) - {"slide", "patient", "class", "region"}:
+            values = frame[title].where(frame[title] != "NA")
+            if values.dropna().astype(str).str.fullmatch(_NUMBER).all():
+                frame[title] = pd.to_numeric(values)
+        return frame
+
+    def _caption(self) -> str:
+        return f"The maps of {counted(len(self._tables.slides), 'slide')}"

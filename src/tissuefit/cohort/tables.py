@@ -1,0 +1,177 @@
+"""A cohort's tables. A figure that was not measured is missing, and is written as NA."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import TYPE_CHECKING, NamedTuple
+
+from tissuefit.cohort.slides import CohortSlide, repeated_scans, summed_class_areas, without_repeats
+from tissuefit.common.frames import ResultRow, frame_from_rows
+from tissuefit.data.groups import group_key
+from tissuefit.mapping.ratios import Ratio
+from tissuefit.mapping.summary import (
+    AREA_KINDS,
+    NO_REGION,
+    AreaUnit,
+    SlideFacts,
+    TissueAreas,
+    class_rows,
+)
+from tissuefit.mapping.withholding import RatioValue, class_share, evaluate_ratios
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: Each is written as a CSV file of its name. The last two exist only if they would have rows.
+TABLE_NAMES = ("slides", "areas", "patients", "region_areas")
+
+
+class CohortTables(NamedTuple):
+    """Builds the tables of these slides."""
+
+    slides: Sequence[CohortSlide]
+    classes: Sequence[str]
+    unit: AreaUnit
+    ratios: Sequence[Ratio]
+
+    @property
+    def names(self) -> list[str]:
+        """The tables that this cohort has."""
+        has_table = {
+            "patients": any(slide.entry.patient for slide in self.slides),
+            "region_areas": any(
+                s.summary and s.summary.map.regions is not None for s in self.slides
+            ),
+        }
+        return [name for name in TABLE_NAMES if has_table.get(name, True)]
+
+    def frame(self, name: str) -> pd.DataFrame:
+        """One of the tables. The user's own columns hold the text that they were given as."""
+        rows = {
+            "slides": self._slide_rows,
+            "areas": self._area_rows,
+            "patients": self._patient_rows,
+            "region_areas": self._region_rows,
+        }
+        return frame_from_rows(rows[name]())
+
+    def _area_rows(self) -> Iterator[ResultRow]:
+        for slide in self.slides:
+            for row in class_rows(slide.summary.areas if slide.summary else None, self.classes):
+                yield {"slide": slide.name, **row, "status": slide.status}
+
+    def _region_rows(self) -> Iterator[ResultRow]:
+        for slide in self.slides:
+            regions = slide.summary.map.regions if slide.summary else None
+            named: list[tuple[str | None, TissueAreas | None]] = list((regions or {}).items())
+            for name, areas in named or [(None, None)]:
+                status = areas.status if areas else slide.status
+                for row in class_rows(areas, self.classes):
+                    yield {"slide": slide.name, "region": name, **row, "status": status}
+
+    def _slide_rows(self) -> Iterator[ResultRow]:
+        originals = repeated_scans(self.slides)
+        for slide in self.slides:
+            status, figures = self._figures([slide], slide.fault)
+            row = {
+                "slide": slide.name,
+                "file": slide.entry.file,
+                "patient": slide.entry.patient,
+                "status": status,
+                "error": slide.entry.error,
+                "duplicate_of": originals.get(slide.name),
+                "scanner": slide.scanner,
+                **self._facts_of_map(slide),
+            }
+            yield _with_users_columns(row | figures, [slide])
+
+    def _facts_of_map(self, slide: CohortSlide) -> dict[str, object]:
+        facts = slide.summary.slide if slide.summary else SlideFacts()
+        row: dict[str, object] = {
+            "mpp": facts.mpp_x,
+            "trained_on": int(slide.is_trained_on),
+            "mostly_unfamiliar": slide.summary and int(slide.summary.areas.mostly_unfamiliar),
+            "damaged_tiles": facts.damaged_tiles,
+            f"ink_area_{self.unit}": facts.ink_area_mm2
+            if self.unit == "mm2"
+            else facts.ink_area_px,
+        }
+        return row if slide.summary else dict.fromkeys(row)
+
+    def _patient_rows(self) -> Iterator[ResultRow]:
+        by_patient = defaultdict(list)
+        for slide in self.slides:
+            if slide.entry.patient:
+                by_patient[group_key(slide.entry.patient)].append(slide)
+        for slides in sorted(by_patient.values(), key=lambda own: own[0].entry.patient or ""):
+            counted = without_repeats(slides)
+            faults = [f"slide {slide.name}: {slide.fault}" for slide in slides if slide.fault]
+            status, figures = self._figures(counted, "; ".join(faults) or None)
+            row = {
+                "patient": slides[0].entry.patient,
+                "status": status,
+                "slides_expected": len(slides),
+                "slides_measured": sum(bool(slide.measured_areas) for slide in counted),
+                "slides_failed": sum(not slide.summary for slide in slides),
+                "slides_without_region": sum(
+                    bool(s.summary and not s.measured_areas) for s in slides
+                ),
+                "slides_duplicated": len(slides) - len(counted),
+                "slides_trained_on": sum(slide.is_trained_on for slide in counted),
+                "patient_trained_on": int(any(slide.is_trained_on for slide in slides)),
+                "scanner": _joined(slide.scanner for slide in slides),
+            }
+            yield _with_users_columns(row | figures, slides)
+
+    def _figures(
+        self, slides: Sequence[CohortSlide], fault: str | None
+    ) -> tuple[str, dict[str, object]]:
+        """The status and figures of one row. Areas are summed before they are divided."""
+        unit, shares = self.unit, [class_share(name, self.classes) for name in self.classes]
+        summaries = [slide.summary for slide in slides if slide.summary and slide.measured_areas]
+        measured, all_ratios = [summary.areas for summary in summaries], [*self.ratios, *shares]
+        values, status = (
+            dict.fromkeys(product(AREA_KINDS, all_ratios), RatioValue()),
+            fault or NO_REGION,
+        )
+        if measured:
+            keeps_unfamiliar = summaries[0].settings.keep_unfamiliar
+            values, status = evaluate_ratios(measured, all_ratios, fault, keeps_unfamiliar)
+
+        row: dict[str, object] = {}
+        for part in ("tissue", "unfamiliar", "empty", "damaged"):
+            row[f"{part}_area_{unit}"] = _total([areas.area(part, unit) for areas in measured])
+        for kind, ratio in product(AREA_KINDS, self.ratios):
+            row[kind + ratio.name] = values[kind, ratio].reported
+        for kind in AREA_KINDS:
+            totals = summed_class_areas(slides, kind, unit)
+            for name, share in zip(self.classes, shares, strict=True):
+                row[f"{kind}area_{unit}_{name}"] = _total([totals.get(name)])
+                row[kind + share.name] = values[kind, share].reported
+        for kind, ratio in product(AREA_KINDS, all_ratios):
+            row[f"partial_{kind}{ratio.name}"] = values[kind, ratio].partial
+        return status, row
+
+
+def _total(areas: Sequence[float | None]) -> float | None:
+    """The sum, or None if any area is unknown or there are none."""
+    known = [area for area in areas if area is not None]
+    return round(sum(known), 6) if known and len(known) == len(areas) else None
+
+
+def _with_users_columns(row: Mapping[str, object], slides: Sequence[CohortSlide]) -> ResultRow:
+    """Add the columns of the user's table. One that has the name of one of ours gets a prefix."""
+    ours, row = {name.lower() for name in row}, dict(row)
+    for title in dict.fromkeys(title for slide in slides for title in slide.entry.columns):
+        if title.lower() != "scanner":
+            name = f"table_{title}" if title.lower() in ours else title
+            row[name] = _joined(slide.entry.columns.get(title) for slide in slides)
+    return row
+
+
+def _joined(values: Iterable[str | None]) -> str | None:
+    """One value where a patient's slides agree, and otherwise all of them."""
+    distinct = dict.fromkeys(filter(None, values))
+    return "; ".join([value for value in distinct if value != "NA"] or distinct) or None

@@ -1,1 +1,0 @@
-"""Labelling slides while a model learns: all that the studio does, with no web in it."""

@@ -1,0 +1,113 @@
+"""The files that hold one slide's map."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import shapely
+from PIL import Image
+
+from tissuefit.common.colours import Colour
+from tissuefit.common.outputs import check_writable, resolve_path, staged_together, write_json
+from tissuefit.common.types import Pixels
+from tissuefit.data.slide_list import MASK, SUMMARY, is_map_folder
+from tissuefit.mapping import geojson, roi
+from tissuefit.mapping.ome_tiff import write_mask, write_probabilities
+from tissuefit.mapping.pixel_predictions import PixelPredictions
+from tissuefit.mapping.summary import MapSummary
+from tissuefit.slides.slide import Box, Scene
+
+OVERLAY, REGIONS, PROBABILITIES = "overlay.png", "regions.geojson", "probabilities.ome.tif"
+SUGGESTIONS = "suggestions.geojson"
+
+
+class MapFiles(NamedTuple):
+    """What is to be written of a map.
+
+    Attributes:
+        draw_overlay: Draws the picture, which is done while the mask is being written.
+        regions: The outlines within which areas were measured, if any.
+    """
+
+    summary: MapSummary
+    mask: Pixels
+    predictions: PixelPredictions
+    colours: dict[str, Colour]
+    draw_overlay: Callable[[], Image.Image]
+    regions: roi.Regions | None
+    damaged: Sequence[Box]
+    scenes: Mapping[int, Scene]
+
+
+def check_map_folder(folder: Path, *, overwrite: bool) -> None:
+    of_scenes = [file.name for file in resolve_path(folder).glob("*.scene-*.geojson")]
+    names = MASK, OVERLAY, REGIONS, SUMMARY, SUGGESTIONS, PROBABILITIES, roi.WITHIN, *of_scenes
+    for name in names:
+        check_writable(folder / name, overwrite=overwrite)
+
+
+def has_all_files(folder: Path, summary: MapSummary) -> bool:
+    """Whether the folder still has every file that was written with this summary."""
+    names = [MASK, OVERLAY]
+    if summary.map.probabilities:
+        names.append(PROBABILITIES)
+    if summary.settings.within:
+        names.append(roi.WITHIN)
+    for name in (REGIONS, SUGGESTIONS):
+        names += geojson.file_names(name, summary.slide.scenes)
+    return all((resolve_path(folder) / name).is_file() for name in names)
+
+
+def write_map(files: MapFiles, folder: Path, *, overwrite: bool) -> None:
+    """Write all the files or none. The summary comes last, and marks the map as finished."""
+    check_map_folder(folder, overwrite=overwrite)
+    had_map, summary, probabilities = (
+        is_map_folder(folder),
+        files.summary,
+        files.predictions.probabilities,
+    )
+    mask_mpp = None
+    if summary.slide.mpp_x and summary.slide.mpp_y:
+        across, down = summary.map.mask_downsample
+        mask_mpp = across * summary.slide.mpp_x, down * summary.slide.mpp_y
+    suggestions = {
+        f"{rank}. {suggestion['reason']}": shapely.box(*suggestion["box"])
+        for rank, suggestion in enumerate(summary.map.suggestions, 1)
+    }
+    with staged_together(folder, SUMMARY) as scratch, ThreadPoolExecutor(1) as helper:
+        mask_written = helper.submit(write_mask, scratch / MASK, files.mask, mask_mpp)
+        files.draw_overlay().save(scratch / OVERLAY, compress_level=1)
+        geojson.write_for_qupath(scratch / REGIONS, _region_features(files), files.scenes)
+        geojson.write_for_qupath(
+            scratch / SUGGESTIONS, geojson.outline_features(suggestions), files.scenes
+        )
+        if summary.settings.within:
+            geojson.write_features(
+                scratch / roi.WITHIN, geojson.outline_features(files.regions or {})
+            )
+        if probabilities is not None:
+            classes = list(files.colours)
+            write_probabilities(
+                scratch / PROBABILITIES, files.mask, probabilities, classes, mask_mpp
+            )
+        write_json(scratch / SUMMARY, summary.to_json())
+        mask_written.result()
+    if had_map and probabilities is None:  # Any that are there belong to the map that was replaced.
+        (resolve_path(folder) / PROBABILITIES).unlink(missing_ok=True)
+
+
+def _region_features(files: MapFiles) -> Iterator[geojson.Feature]:
+    guesses, counted = files.predictions.guesses, files.predictions.counted
+    size = files.summary.slide.width, files.summary.slide.height
+    trace = partial(
+        geojson.class_features,
+        classes=files.colours,
+        size=size,
+        speck=files.predictions.shares.block**2,
+    )
+    yield from trace(counted)
+    if counted is not guesses:
+        yield from trace(guesses - counted, unfamiliar=True)
+    yield from geojson.damage_features(files.damaged)

@@ -1,0 +1,190 @@
+"""Fitting a dense head, afresh or as a correction of an earlier one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from tissuefit.common.arguments import argument
+from tissuefit.common.cores import limit_library_threads
+from tissuefit.common.errors import TissuefitError
+from tissuefit.common.progress import progress
+from tissuefit.common.types import Ints
+from tissuefit.data.groups import count_groups
+from tissuefit.data.labelled import LabelledSet
+from tissuefit.features.encoder import EncoderExtractor
+from tissuefit.features.methods import method_named
+from tissuefit.heads.decoder import Decoder
+from tissuefit.heads.ood import OODDetector
+from tissuefit.model.classifier import Classifier
+from tissuefit.model.config import FitConfig
+from tissuefit.model.dense_data import DenseTrainingSet, build_training_set
+from tissuefit.model.dense_head import DenseHead, dense_downsample_for
+from tissuefit.model.dense_validation import MAP_FOLDS, cross_validate_maps, split_regions
+from tissuefit.model.estimates import MapAccuracyEstimate
+from tissuefit.model.ood import extend_ood_detector, fit_tile_ood_detector
+from tissuefit.model.suspects import SuspectLabel
+from tissuefit.model.training_set import TrainingSet
+from tissuefit.runtime.devices import choose_device
+from tissuefit.training import correction
+from tissuefit.training.decoder import DecoderRun, DecoderTraining, train_decoders
+from tissuefit.training.device import training_device
+
+#: A decoder trains for a step for each crop, or at least this many. The folds share as many again.
+_LEAST_STEPS = 200
+#: How many crops the out-of-distribution detector is fitted to.
+_OOD_CROPS = 400
+#: A map marks a tile only this far beyond the limit that held-out tiles set. A few annotated
+#: patients show little of how patients vary, so with these numbers of them the margin is wider.
+_OOD_MARGINS, _PATIENTS = (1.3, 1.2, 1.05), (4, 6, 15)
+
+
+class _FittedHead(NamedTuple):
+    head: DenseHead
+    expected: MapAccuracyEstimate
+    suspects: list[SuspectLabel]
+
+
+def with_dense_head(
+    classifier: Classifier,
+    labelled: LabelledSet,
+    training_set: TrainingSet,
+    config: FitConfig,
+    encoder: EncoderExtractor,
+    validates: bool = True,
+) -> Classifier:
+    """The classifier with a dense head that is trained on this data alone."""
+    limit_library_threads()
+    downsample, classes = dense_downsample_for(labelled.geometry), classifier.classes
+    data = _training_set(encoder, downsample, labelled, training_set, classes, config)
+    for name, count in zip(classes, data.spaces.labelled, strict=True):
+        if not count:
+            raise TissuefitError(
+                f"{labelled.where}: the labels of {name!r} are under a pixel wide at the model's "
+                "scale, or lie on damaged tiles. Draw them wider, or pass "
+                f"{argument('ignore', name)}."
+            )
+    rows = np.arange(len(data.sources))
+    split = split_regions(data, config.seed) if validates else None
+    steps = max(len(rows), _LEAST_STEPS)
+    runs = [DecoderRun(rows, steps)]
+    if split:
+        runs += [
+            DecoderRun(fold_rows, steps // MAP_FOLDS) for fold_rows in split.training_rows(data)
+        ]
+    has_weak_labels = data.spaces.are_sparse or not data.regions
+    # So small a network gains little from MPS, and its results there are not checked.
+    device = training_device(choose_device(encoder.device).replace("mps", "cpu"))
+    training = DecoderTraining(data.crops, len(classes), has_weak_labels, config.seed, *device)
+    decoder, *of_folds = train_decoders(training, runs)
+    expected, suspects = MapAccuracyEstimate(), list[SuspectLabel]()
+    if split:
+        expected, suspects = cross_validate_maps(
+            data, split, of_folds, classes, data.spaces, downsample
+        )
+    moments = correction.sample_points(decoder, data.crops, rows, config.seed).second_moments()
+    head = DenseHead(
+        encoder, downsample, decoder.to_arrays(), data.spaces, _fit_ood_detector(data), moments
+    )
+    return _attach_head(classifier, _FittedHead(head, expected, suspects))
+
+
+def with_corrected_dense_head(
+    classifier: Classifier,
+    labelled: LabelledSet,
+    training_set: TrainingSet,
+    config: FitConfig,
+    old: Classifier,
+) -> Classifier:
+    """The classifier with the dense head of ``old``, corrected by this data."""
+    limit_library_threads()
+    head, classes = old.dense, classifier.classes
+    assert head is not None
+    assert head.moments is not None
+    old_moments = head.moments
+    data = _training_set(head.extractor, head.downsample, labelled, training_set, classes, config)
+    arrays = correction.with_classes(head.arrays, old.classes, classes)
+    spaces = head.spaces.with_classes(old.classes, classes) + data.spaces
+
+    def train(rows: Ints) -> Decoder:
+        return correction.correct_decoder(arrays, old_moments, data.crops, rows, config.seed)
+
+    with progress("Correcting the dense head"):
+        decoder = train(rows := np.arange(len(data.sources)))
+        expected, suspects = MapAccuracyEstimate(), list[SuspectLabel]()
+        if split := split_regions(data, config.seed):
+            of_folds = list(map(train, split.training_rows(data)))
+            expected, suspects = cross_validate_maps(
+                data, split, of_folds, classes, spaces, head.downsample
+            )
+    added = correction.sample_points(decoder, data.crops, rows, config.seed).second_moments()
+    tiles = data.crops.tile_means(_ood_rows(data))
+    ood_detector = head.ood_detector and extend_ood_detector(
+        head.ood_detector, np.vstack(list(tiles))
+    )
+    corrected = DenseHead(
+        head.extractor,
+        head.downsample,
+        decoder.to_arrays(),
+        spaces,
+        ood_detector,
+        old_moments + added,
+    )
+    return _attach_head(classifier, _FittedHead(corrected, expected, suspects))
+
+
+def _training_set(
+    encoder: EncoderExtractor,
+    downsample: float,
+    labelled: LabelledSet,
+    training_set: TrainingSet,
+    classes: Sequence[str],
+    config: FitConfig,
+) -> DenseTrainingSet:
+    effort = method_named(config.method).effort
+    data = build_training_set(
+        encoder.runner,
+        labelled.slides,
+        training_set,
+        classes,
+        labelled.geometry,
+        downsample,
+        effort,
+        config.seed,
+    )
+    if not len(data.sources):
+        raise TissuefitError(
+            f"{labelled.where}: its labels are under a pixel wide at the model's scale, or lie on "
+            "damaged tiles. Draw them wider."
+        )
+    return data
+
+
+def _ood_rows(data: DenseTrainingSet) -> Ints:
+    return np.random.default_rng(0).permutation(len(data.sources))[:_OOD_CROPS]
+
+
+def _fit_ood_detector(data: DenseTrainingSet) -> OODDetector | None:
+    rows = _ood_rows(data)
+    tiles = data.crops.tile_means(rows)
+    sources = data.sources[rows].repeat(tiles.shape[1])
+    groups = None if data.groups is None else data.groups[sources]
+    classes = len(data.spaces.labelled)
+    found = fit_tile_ood_detector(np.vstack(list(tiles)), sources, groups, classes)
+    patients = count_groups(slide.group for slide in data.slides) or _PATIENTS[-1]
+    margin = np.interp(patients, _PATIENTS, _OOD_MARGINS)
+    return found and replace(found, scale=found.scale * np.float32(margin))
+
+
+def _attach_head(classifier: Classifier, fitted: _FittedHead) -> Classifier:
+    # Compiling now, with PyTorch loaded, spares the first map from loading it.
+    fitted.head.compile()
+    expected = classifier.expected and msgspec.structs.replace(
+        classifier.expected, map=fitted.expected
+    )
+    of_patches = [suspect for suspect in classifier.suspects if suspect.position is None]
+    suspects = [*fitted.suspects, *of_patches] if fitted.suspects else classifier.suspects
+    suspects = sorted(suspects, key=lambda suspect: -suspect.doubt)
+    return replace(classifier, dense=fitted.head, expected=expected, suspects=suspects)
