@@ -68,6 +68,9 @@ def test_an_update_with_no_class_in_common_stops_unless_they_are_new(model, unse
     ):
         model.update(unseen, merge=names)
     assert len(model.update(unseen, merge=names, new_classes=True).classes) == 6
+    assert (
+        "mauve" in model.update(unseen, merge={"mauve": "purple"}, ignore=["blue", "pink"]).classes
+    )
 
 
 def test_evaluate_names_every_unknown_class_and_can_join_the_models(model, slide, tmp_path):

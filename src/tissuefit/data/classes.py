@@ -36,7 +36,7 @@ class ClassRenaming:
                     f"{argument('merge')} and {argument('ignore')} name {old!r} twice. Name it "
                     "once."
                 )
-        self._ignored = {name for name, new in self._names.items() if new is None}
+        self.ignored = {name for name, new in self._names.items() if new is None}
         self._seen: dict[str, str | None] = {}
 
     def __call__(self, label: str, where: object) -> str | None:
@@ -50,7 +50,7 @@ class ClassRenaming:
                     f"{argument('merge', {'Other': name})}.",
                     stacklevel=2,
                 )
-            self._seen[label] = None if name in {*self._ignored, UNFAMILIAR} else name
+            self._seen[label] = None if name in {*self.ignored, UNFAMILIAR} else name
         return self._seen[label]
 
     def peek(self, label: str) -> str | None:

@@ -1,7 +1,7 @@
 """Reading labelled data of any kind as a set of patches at one size and scale."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import NamedTuple
@@ -76,6 +76,8 @@ class LabelledSet(NamedTuple):
     downsample: float | None
     #: The slides from which some of the examples were cut, with all their labels.
     slides: Sequence[AnnotatedSlide] = ()
+    #: The classes that were left out on request.
+    ignored: Collection[str] = ()
 
     @property
     def class_colours(self) -> dict[str, Colour]:
@@ -150,7 +152,7 @@ def read_labelled(
             "class) and export again, or ignore fewer classes."
         )
     check_distinct({example.label for example in examples}, sources.where)
-    return LabelledSet(sources.where, examples, geometry, downsample, slides)
+    return LabelledSet(sources.where, examples, geometry, downsample, slides, rename.ignored)
 
 
 def _patch_size(examples: Sequence[Example], side: int | None, downsample: float) -> Size:

@@ -33,7 +33,8 @@ def update(old: Classifier, labelled: LabelledSet, options: UpdateConfig) -> Cla
     if options.replace:
         new = _replace_head(old, labelled, training_set, config)
     else:
-        if not options.new_classes:
+        # A class that is ignored still shows that the data uses the model's names.
+        if not options.new_classes and set(labelled.ignored).isdisjoint(old.classes):
             _check_shares_a_class(old, labelled.where, training_set.classes)
         new = _merge(old, labelled, training_set, config)
     if old.history and not new.history:
