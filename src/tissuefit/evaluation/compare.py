@@ -200,15 +200,19 @@ def compare_methods(
         )
 
     # Going fold by fold trains each network once for all the classifiers that go on it.
-    for fold in (fold for split in splits for fold in split.folds):
-        for config in (config for config in configs if config.trains):
-            validator.run(config, fold.train, fold.test)
+    # The split by image is scored only by its accuracy, which calibration does not change.
+    for split in splits:
+        for fold, config in product(split.folds, configs):
+            if config.trains:
+                validator.run(config, fold.train, fold.test, calibrated=split is main)
 
     results = MethodResults(magnification, validator, splits, {}, {}, duplicates, {})
     for number, config in enumerate(configs, 1):
         name = f"{config.name} ({number})" if config.name in results.predictions else config.name
         _log.info("Comparing %s%s", name, f" at {magnification}x" if magnification else "")
-        results.predictions[name] = [predict_split(validator, config, split) for split in splits]
+        results.predictions[name] = [
+            predict_split(validator, config, split, calibrated=split is main) for split in splits
+        ]
         results.learning_curves[name] = (
             {} if config.trains else _learning_curve(validator, config, main)
         )
