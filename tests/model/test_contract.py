@@ -16,6 +16,8 @@ from tissuefit.slides.scale import StatedScale
 
 TRAINING = tissuefit.Training(epochs=15, learning_rate=0.01, batch_size=8)
 CASES = {
+    "default": ("auto", None, {}),
+    "fast": ("auto", None, {"fast": True}),
     "auto-cnn": ("auto", "tiny_resnet", {"levels": [56]}),
     "auto-vit": ("auto", "tiny_vit", {"levels": [64]}),
     "pdbl-pyramid": ("pdbl", "tiny_resnet", {}),
@@ -91,11 +93,19 @@ def test_at_aligned_windows_one_pass_equals_predict(fitted, slide, picture):
 
 @pytest.mark.parametrize("vote", [None, 26])
 def test_it_maps_the_right_areas(fitted, slide, vote):
-    areas = fitted.map(slide, vote=vote, keep_unfamiliar=True).areas
-    # A random encoder cannot tell what a window that is partly glass holds.
-    tolerance = 0.015 if vote or fitted._classifier.grid == 1 else 0.008
+    tissue_map = fitted.map(slide, vote=vote, keep_unfamiliar=True)
+    mask = tissue_map.full_mask()
+    # Every pixel that is a patch or more from a border is right, whatever the method.
+    assert (mask[326:814, 306:694] == 1).all()
+    assert (mask[326:814, 806:994] == 2).all()
+
+    # A window that is given one class may misplace the strip of border that it covers.
+    has_coarse_borders = vote or fitted._classifier.grid == 1
+    is_dense = fitted._classifier.dense is not None
+    tolerance = 0.015 if has_coarse_borders else 0.002 if is_dense else 0.005
     for kind in ("area_mm2", "weighted_area_mm2"):
-        found = [areas[name][kind] for name in COLOURS]
+        found = [tissue_map.areas[name][kind] for name in COLOURS]
+        assert sum(found) == pytest.approx(0.4 * 0.3, rel=0.02)
         assert found == pytest.approx([0.25 * 0.3, 0.15 * 0.3, 0], abs=tolerance)
 
 

@@ -27,20 +27,32 @@ def edited(source, target, change):
     return target
 
 
+def stored_json(name):
+    return json.loads((STORED / f"{name}.json").read_text())
+
+
+def diagonal_patches():
+    return [skimage.data.immunohistochemistry()[n : n + 32, n : n + 32] for n in range(0, 480, 40)]
+
+
 @pytest.mark.parametrize("name", sorted(file.stem for file in STORED.glob("*.tfit")))
 @pytest.mark.filterwarnings("ignore:The stain of")
 def test_a_stored_file_predicts_what_it_did(name):
-    """These files are never to be written again: they stand for the ones that users hold."""
-    expected = json.loads((STORED / f"{name}.json").read_text())
-    # Nearest neighbours and the like can jump with the precision, so version 2's have their own.
-    model = tissuefit.load(STORED / f"{name}.tfit", device="auto" if "-1-" in name else "torch-cpu")
-    assert expected["info"].items() <= model.info().items()
-    diagonal = [
-        skimage.data.immunohistochemistry()[n : n + 32, n : n + 32] for n in range(0, 480, 40)
-    ]
-    np.testing.assert_allclose(
-        model.predict(diagonal).probabilities, expected["probabilities"], atol=0.1
-    )
+    """These files are never to be written again: they stand for the ones that users hold.
+
+    The expected probabilities are those of the release that wrote the file, in float32.
+    """
+    model = tissuefit.load(STORED / f"{name}.tfit", device="torch-cpu")
+    assert stored_json(name)["info"].items() <= model.info().items()
+    expected = stored_json(f"{name}.float32" if "-1-" in name else name)["probabilities"]
+    np.testing.assert_allclose(model.predict(diagonal_patches()).probabilities, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["version-1-auto", "version-1-pdbl"])
+def test_the_default_device_is_near_what_int8_gave(name):
+    """The default's precision follows the CPU, and in release 0.1.0 float32 was 0.06 from int8."""
+    found = tissuefit.load(STORED / f"{name}.tfit").predict(diagonal_patches()).probabilities
+    np.testing.assert_allclose(found, stored_json(name)["probabilities"], atol=0.1)
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in STORED.glob("*.png")))
