@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ import torch
 from PIL import Image
 
 from benchmarks.datasets import DATA
+from tissuefit.features.methods import METHODS
 
 PATCH = 56
 COLOURS = {"blue": (90, 90, 190), "pink": (225, 140, 180), "purple": (120, 50, 130)}
@@ -139,3 +141,11 @@ def python(*arguments, cwd=None, **environment):
 
 def everything_under(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def use_tiny_encoder(monkeypatch, encoder):
+    """Give every method this encoder as its default, and no dense head."""
+    for name, method in METHODS.items():
+        if method.encoder:
+            tiny = replace(method, encoder=str(encoder), levels=(32,), ensemble=())
+            monkeypatch.setitem(METHODS, name, tiny)

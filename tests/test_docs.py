@@ -2,7 +2,6 @@ import inspect
 import re
 import shlex
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,13 +9,14 @@ import shapely
 import typer
 
 import tissuefit
-from tests.helpers import DRAWN, write_classes, write_geojson
+from tests.helpers import DRAWN, use_tiny_encoder, write_classes, write_geojson
 from tissuefit.cli.commands import app
 from tissuefit.cli.main import main
-from tissuefit.features.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+#: The examples of earlier releases, which users' programs follow. They are never rewritten.
+RELEASED = sorted(ROOT.glob("tests/released/*.md"))
 #: These wait for a person, a cluster or the papers' data, so they are only parsed.
 NOT_RUN = {"studio", "--scheduler", "reproduce", "tissuefit-labels/labelled.csv"}
 
@@ -36,22 +36,32 @@ def demo(tmp_path_factory):
     return folder
 
 
+def run_python_examples(page, demo):
+    """Run a page's blocks as one script, beside the demo's files. Every page saves a map."""
+    shutil.copytree(demo, demo.name)
+    exec("\n".join(blocks(page, "python")), {})
+    maps = {"tutorial.md": "tutorial-maps/slide-1"}.get(page.name, "colon-map")
+    assert Path(maps, "overlay.png").is_file()
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_examples_run(page, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(demo, demo.name)
-    exec("\n".join(blocks(page, "python")), {})
-    assert (tmp_path / "colon-map" / "overlay.png").is_file()
+    run_python_examples(page, demo)
+
+
+@pytest.mark.parametrize("page", [p for p in RELEASED if blocks(p, "python")], ids=lambda p: p.name)
+def test_released_python_examples_still_run(page, demo, tiny_resnet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    use_tiny_encoder(monkeypatch, tiny_resnet)
+    run_python_examples(page, demo)
 
 
 @pytest.fixture
 def study(model_file, slide, tiny_resnet, tmp_path, monkeypatch):
     """The files that the examples name, and a tiny encoder for every method."""
     monkeypatch.chdir(tmp_path)
-    for name, method in METHODS.items():
-        if method.encoder:
-            tiny = replace(method, encoder=str(tiny_resnet), levels=(32,), ensemble=())
-            monkeypatch.setitem(METHODS, name, tiny)
+    use_tiny_encoder(monkeypatch, tiny_resnet)
     for seed, name in enumerate(("patches", "new-lab")):
         write_classes(tmp_path / name, 6, 50 * seed + 500)
     rows = [f"{file},{file.parent.name},p{file.stem}" for file in Path("new-lab").glob("*/*")]
@@ -68,7 +78,7 @@ def study(model_file, slide, tiny_resnet, tmp_path, monkeypatch):
     shutil.copy(model_file, "model.tfit")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [p for p in PAGES + RELEASED if commands(p)], ids=lambda p: p.name)
 def test_the_commands_run(page, study):
     for name, *words in commands(page):
         if NOT_RUN.intersection([name, *words]):

@@ -39,11 +39,21 @@ def run(capsys, monkeypatch, tmp_path, train, model_file, slide, tiny_resnet):
     return run
 
 
+def test_a_bundled_copy_predicts_the_same_without_its_encoder(run, tmp_path):
+    run("fit train -o plain.tfit --encoder encoder --levels 56")
+    run("predict plain.tfit train -o plain.csv")
+    assert run("bundle plain.tfit -o bundled.tfit")[0] == 0
+    assert run("bundle plain.tfit -o plain.tfit --overwrite")[0] == 1
+    shutil.rmtree("encoder")
+    assert run("predict bundled.tfit train -o bundled.csv")[0] == 0
+    assert read_csv(tmp_path / "bundled.csv") == read_csv(tmp_path / "plain.csv")
+
+
 def test_the_verbs_from_end_to_end(run, tmp_path):
     for line, said in [
         ("fit train -o new.tfit --mpp 0.5 --encoder encoder --levels 56", "blue 12, pink 12"),
         ("predict new.tfit train/pink train/blue/0.png -o out/p.csv", "pink 12, blue 1"),
-        ("evaluate new.tfit train -o out", "36 of 36 test images were also in the training data"),
+        ("evaluate new.tfit train -o out", "36 of 36 test patches were also in the training data"),
         ("map new.tfit two.tif -o out", "0.12"),
         ("map new.tfit two.tif -o out --vote 28 --overwrite", "28 microns"),
         ("info new.tfit", "blue, pink, purple"),
@@ -159,7 +169,10 @@ def test_from_annotations_to_a_cohorts_tables(run, tmp_path):
     options = "--encoder encoder --levels 56 --patch-size 56"
     for line, said in [
         ("info two.geojson", "blue: 300,000 px"),
-        (f"fit cohort.csv -o a.tfit {options} --merge A=blue --merge B=pink", "from 1 slide:"),
+        (
+            f"fit cohort.csv -o a.tfit {options} --merge A=blue --merge B=pink",
+            "on 1 slide, as 200 patches",
+        ),
         ("evaluate a.tfit two.tif -o out --merge A=blue --merge B=pink", "1 of 1 test groups"),
         ("map a.tfit cohort.csv -o out --within A --margin 0 --ratio R=B/(A+B)", "patients.csv"),
         (f"embed two.tif -o out {options}", "two.h5"),

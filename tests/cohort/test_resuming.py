@@ -14,9 +14,10 @@ import tissuefit
 from benchmarks.mosaic import write_slide
 from tests.helpers import read_csv
 from tissuefit import TissuefitError
+from tissuefit.cohort import embed as embedding
 from tissuefit.cohort import run
 from tissuefit.common.locks import lock_folder
-from tissuefit.mapping import result
+from tissuefit.mapping import writers
 
 NAMES = ["a", "b", "c", "d"]
 
@@ -197,8 +198,8 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(model, slides, mapped, tmp_
             raise OSError(errno.ENOSPC, "No space left on device")
         write_mask(*arguments)
 
-    write_mask = result.write_mask
-    monkeypatch.setattr(result, "write_mask", fill_at_the_third)
+    write_mask = writers.write_mask
+    monkeypatch.setattr(writers, "write_mask", fill_at_the_third)
     with pytest.raises(TissuefitError, match="No space left"):
         model.map_all(slides, tmp_path / "out")
     assert sorted(p.name for p in (tmp_path / "out").iterdir() if p.is_dir()) == ["a", "b"]
@@ -228,8 +229,8 @@ def test_embedding_resumes_too(tiny_resnet, slides, tmp_path, monkeypatch):
             raise KeyboardInterrupt
         real(*arguments)
 
-    done, real = [], embed._embed
-    monkeypatch.setattr(embed, "_embed", stop_at_the_third)
+    done, real = [], embedding._embed
+    monkeypatch.setattr(embedding, "_embed", stop_at_the_third)
     with pytest.raises(KeyboardInterrupt):
         embed(levels=[56])
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.h5", "b.h5"]

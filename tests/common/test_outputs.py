@@ -60,8 +60,8 @@ def test_text_is_not_a_formula_in_a_table(tmp_path):
 
 def test_the_scratch_folder_of_a_killed_run_goes_with_the_next_write(tmp_path):
     script = (
-        "import os, pathlib, sys; from tissuefit.common.outputs import staged\n"
-        "with staged(pathlib.Path(sys.argv[1])): os._exit(9)"
+        "import os, pathlib, sys; from tissuefit.common.outputs import staged_folder\n"
+        "with staged_folder(pathlib.Path(sys.argv[1])): os._exit(9)"
     )
     python("-c", script, tmp_path)
     [abandoned] = tmp_path.iterdir()

@@ -12,6 +12,7 @@ from tests.helpers import save, tissue
 from tissuefit import TissuefitError
 from tissuefit.data.label_raster import UNLABELLED, LabelRaster
 from tissuefit.data.labelled import LabelSelection, read_labelled
+from tissuefit.slides.scale import StatedScale
 
 CLASSES = "blue", "pink"
 NUMBERED = "value,name\n1,blue\n2,pink"
@@ -31,7 +32,7 @@ def write_set(folder, mask=MASK, legend=NUMBERED):
 
 
 def slides_of(data, **selection):
-    return read_labelled(data, LabelSelection.of(mpp=0.5, **selection), patch_side=56).slides
+    return read_labelled(data, LabelSelection(StatedScale(0.5), **selection), patch_side=56).slides
 
 
 def labels_of(data, classes=CLASSES, **selection):

@@ -10,7 +10,7 @@ from tissuefit.model.synthetic import mix_patches
 
 
 def cut(source, size, step):
-    [result] = read_patches([ImageRequest(source, step)], size)
+    [result] = read_patches([ImageRequest(*list_images(source), step)], size)
     return result
 
 
@@ -45,7 +45,7 @@ def test_one_array_is_one_image_and_a_stack_is_many():
 
 @pytest.mark.parametrize(
     ("image", "cause"),
-    [(tissue("pink", 8, 8), "too small"), (tissue("pink") / 255, "Expected.*uint8")],
+    [(tissue("pink", 8, 8), "too small"), (tissue("pink") / 255, "expected.*uint8")],
 )
 def test_unusable_images_are_refused(image, cause):
     with pytest.raises(TissuefitError, match=cause):

@@ -14,6 +14,7 @@ from tests.helpers import COLOURS, read_csv, save, tissue, write_classes
 from tissuefit import TissuefitError
 from tissuefit.data.splits import stratified_group_folds
 from tissuefit.evaluation import cross_validation
+from tissuefit.evaluation.metrics import patient_accuracy
 from tissuefit.features import cache
 from tissuefit.model import intervals
 
@@ -128,7 +129,7 @@ def test_a_published_split_is_kept_and_its_leak_is_named(rows, tmp_path):
         row[3] = ["train", "Test", "val", "train", "test", "exclude"][index % 6]
     comparison = tissuefit.compare(write_table(tmp_path, rows, "path,label,group,split"), **QUICK)
     assert (comparison.results[0]["split"], comparison.results[0]["images"]) == ("published", 48)
-    assert "48 test images share a group" in " ".join(comparison.notes)
+    assert "48 test patches share a group" in " ".join(comparison.notes)
 
 
 def test_a_test_class_that_was_never_trained_is_refused(train, tmp_path):
@@ -222,9 +223,11 @@ def test_folds_keep_groups_whole_and_spread_each_class(groups, count):
 def test_intervals_resample_groups_as_scipy_does():
     rng = np.random.default_rng(0)
     correct = rng.random((40, 25)) < rng.beta(2, 1, (40, 1))
-    [resampled] = intervals.resampled_accuracies(correct.reshape(1, -1), np.arange(1000) // 25)
+    [resampled] = intervals.bootstrap_accuracies(correct.reshape(1, -1), np.arange(1000) // 25)
     expected = bootstrap(
         [correct.mean(1)], np.mean, method="percentile", rng=rng
     ).confidence_interval
-    assert intervals.estimate(resampled) == pytest.approx((correct.mean(), *expected), abs=0.01)
-    assert intervals.patient_accuracy(np.array([1, 1, 1, 0]), np.array([7, 7, 7, 9])) == 0.5
+    assert intervals.percentile_interval(correct.mean(), resampled) == pytest.approx(
+        (correct.mean(), *expected), abs=0.01
+    )
+    assert patient_accuracy(np.array([1, 1, 1, 0]), np.array([7, 7, 7, 9])) == 0.5

@@ -56,7 +56,7 @@ def test_trained_groups_are_reported(grouped, unseen, tmp_path):
     data = table(tmp_path / "t.csv", unseen, lambda image: "P3" if image.stem == "0" else "q")
     evaluation = grouped.evaluate(data)
     evaluation.save(tmp_path)
-    said = "1 of 2 test groups (3 images) were also in the training data"
+    said = "1 of 2 test groups (3 patches) were also in the training data"
     assert said in str(evaluation)
     assert said in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert json.loads((tmp_path / "metrics.json").read_text())["split"]["other_images"] == 12

@@ -22,7 +22,7 @@ def parts(tiny_vit, tiny_resnet):
 def test_its_features_are_its_members_side_by_side(parts):
     ensemble = EnsembleExtractor.create(parts, (70, 46), int8=False, device="torch-cpu")
     patches = torch.from_numpy(synthetic_patches(3, (70, 46)))
-    first, second, third = (member.build() for member in ensemble.members)
+    first, second, third = (member.build() for member in ensemble.encoders)
     both = torch.cat([first(patches), first(patches.flip(1))], 1)
     cells = both, both.abs(), second(patches), second(patches).abs(), third(patches)
     expected = torch.cat([part.mean((1, 2)) for part in cells], 1)

@@ -97,7 +97,7 @@ def test_a_short_name_gives_the_published_networks_features(name, tmp_path, monk
         [last] = network.forward_intermediates(pixels, 1, output_fmt="NLC", intermediates_only=True)
     expected = torch.nn.functional.layer_norm(last, [48]).mean(1)[0]
     np.testing.assert_allclose(found[-48:], expected, atol=1e-4)
-    assert extractor.extractor_.describe()["licence"] == real.licence
+    assert extractor.extractor_.describe().licence == real.licence
 
 
 def test_real_weights_from_transformers_become_timms():

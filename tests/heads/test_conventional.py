@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -74,10 +72,11 @@ def test_a_wrong_setting_is_named(text, cause):
 def test_copies_do_not_vouch_for_one_another(text):
     train, labels, test, truth = problem(60, 200, noise=6)
     copies = train.repeat(5, 0) + np.random.default_rng(0).normal(0, 0.5, (300, 200))
-    fit, labels = (
-        partial(fit_head, parse_classifier(text), scaling="standard", seed=0, full_size=300),
-        labels.repeat(5),
-    )
+    labels = labels.repeat(5)
+
+    def fit(features, labels):
+        return fit_head(parse_classifier(text), features, labels, "standard", 0, len(labels))
+
     held_out = cross_validate_head(
         fit, copies, labels, stratified_group_folds(labels, np.arange(300) // 5, 5, 0)
     )

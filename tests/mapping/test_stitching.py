@@ -66,7 +66,9 @@ def test_every_tissue_pixel_gets_an_answer(length, patch, pixels, rng):
         stitched(positions, ran), HEAD, undamaged(tissue), fine, fine, vote=False
     )
     np.testing.assert_allclose(
-        np.concatenate([row.probabilities.sum(1) for row in blended]), np.ones(tissue.sum()), 1e-4
+        [total for row in blended for total in row.probabilities.sum(1)],
+        np.ones(tissue.sum()),
+        1e-4,
     )
 
 

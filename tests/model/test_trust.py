@@ -98,16 +98,15 @@ def test_labels_that_only_a_patient_explains_are_expected_to_fail_by_group(fit, 
     by_image, by_group = fit(tmp_path).expected, fit(table(tmp_path, lambda p: p.name[0])).expected
     assert (by_image.split, by_group.split, by_group.groups) == ("by image", "by group", 6)
     assert by_group.accuracy < 0.6 < by_image.accuracy
-    assert "New slides will score lower" in str(by_image)
+    assert "Expect less on new slides" in str(by_image)
 
 
 def test_one_slide_is_said_to_flatter_and_a_lone_class_is_not_tested(fit, tmp_path):
     write_classes(tmp_path)
-    assert "one slide or patient. New slides will" in str(
-        fit(table(tmp_path, lambda _: 1)).expected
-    )
+    assert "one slide or patient. Expect less" in str(fit(table(tmp_path, lambda _: 1)).expected)
     lone = fit(table(tmp_path, lambda p: 0 if p.parent.name == "pink" else int(p.stem) % 3))
     assert (lone.expected.images, lone.expected.recalls["pink"]) == (24, None)
+    assert "pink could not be tested, because all its patches come from one" in str(lone.expected)
 
 
 def test_a_trained_network_is_tested_only_on_images_that_it_never_saw(train, tiny_resnet):
@@ -127,7 +126,7 @@ def test_fit_shows_a_flipped_label_first_and_ends_with_what_to_expect(
         (tmp_path / "m.tfit").unlink(missing_ok=True)
         with pytest.raises(SystemExit, match="0"):
             main(command)
-    assert "The weakest class is pink" in capsys.readouterr().out.splitlines()[-1]
+    assert "The class with the lowest recall is pink" in capsys.readouterr().out.splitlines()[-1]
     first = (tmp_path / "m.report.html").read_text().split("<figure>")[1]
     assert all(part in first for part in ("data:image/jpeg", "&lt;b&gt;wrong", "looks like blue"))
 

@@ -80,7 +80,7 @@ def test_the_summary_holds_no_images_features_and_can_be_left_out(fit, labs, tin
 
 def test_images_are_not_learnt_twice(fit, labs):
     model = fit(labs[0])
-    with pytest.warns(UserWarning, match="left out 30 images"):
+    with pytest.warns(UserWarning, match="left out 30 patches"):
         assert model.update([labs[0], labs[2]]).info()["training_images"] == [9, 15, 15]
     with pytest.raises(TissuefitError, match="already trained on all"):
         model.update(labs[0])

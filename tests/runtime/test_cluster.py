@@ -73,7 +73,7 @@ def test_an_absent_scheduler_is_named(model, slide, tmp_path, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
-        with pytest.raises(TissuefitError, match=f"{address}: cannot be reached"):
+        with pytest.raises(TissuefitError, match=f"{address}': cannot be reached"):
             model.map_all(slide, tmp_path / "out", scheduler=address)
     assert not (tmp_path / "out").exists()
 

@@ -36,7 +36,7 @@ def test_a_copy_of_an_int8_graph_shares_no_tensor_with_the_first(request, encode
     expected, on_meta = first(pixels), pixels.to("meta")
     second = copy.deepcopy(first)
     first.to("meta")
-    assert extractor.is_int8
+    assert extractor.describe().int8
     torch.testing.assert_close(second(pixels), expected)
     with OneDevice():
         found = first(on_meta)
@@ -48,7 +48,7 @@ def test_every_tensor_of_an_export_moves_with_it(model):
         _FromTensors(model._classifier).to("meta"),
         torch.rand(2, 3, 56, 56).to("meta"),
     )
-    assert network.trust
+    assert network.confidence
     with OneDevice():
         assert network(pixels).shape == (2, 3)
 

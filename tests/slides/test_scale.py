@@ -20,7 +20,7 @@ def test_a_slides_scale(recorded, stated, force, expected):
 
 @pytest.mark.parametrize("stated", [0.25, 0, -1, float("nan"), float("inf"), 353])
 def test_a_contradictory_or_absurd_scale_is_refused(stated):
-    with pytest.raises(TissuefitError, match="`mpp`"):
+    with pytest.raises(TissuefitError, match=r"mpp=.* is not a microscope's scale"):
         StatedScale(stated).of("a.svs", (0.5, 0.5))
 
 

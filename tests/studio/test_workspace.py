@@ -119,6 +119,19 @@ def test_two_slides_train_one_model_that_is_tested_by_slide_and_fit_reads_them(
     assert (fitted.classes, fitted.info()["training_slides"]) == (("blue", "pink"), 2)
 
 
+def test_the_studio_and_fit_agree_on_the_same_strokes(opened, slide, tiny_resnet, tmp_path):
+    """The studio fits to a projection of the features, so the two are close and not equal."""
+    with opened(slide) as workspace:
+        draw_two(workspace, workspace.slide_states[0])
+        drawn = tissuefit.load(workspace.save_model(), device="cpu")
+    table = tmp_path / "labels" / "labelled.csv"
+    fitted = tissuefit.fit(table, encoder=tiny_resnet, levels=[56], patch_size=56, device="cpu")
+    patches = [tissue(name, seed=seed) for name in ("blue", "pink") for seed in range(200, 210)]
+    in_studio, from_fit = drawn.predict(patches), fitted.predict(patches)
+    assert in_studio.labels == from_fit.labels == ["blue"] * 10 + ["pink"] * 10
+    np.testing.assert_allclose(in_studio.probabilities, from_fit.probabilities, atol=0.05)
+
+
 def test_labels_and_features_outlast_a_launch(opened, slide, monkeypatch):
     with opened(slide) as workspace:
         draw_two(workspace, slide_state := workspace.slide_states[0])
