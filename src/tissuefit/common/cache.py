@@ -89,10 +89,10 @@ def _entries() -> dict[Path, os.stat_result]:
 
 
 def _evict_down_to(most: int) -> None:
-    held = 0
+    total_bytes = 0
     for file, status in sorted(_entries().items(), key=lambda item: -item[1].st_mtime):
-        held += status.st_size
-        if held > most:
+        total_bytes += status.st_size
+        if total_bytes > most:
             with suppress(OSError):
                 file.unlink()
     remove_abandoned_scratch(folder())

@@ -11,7 +11,8 @@ UNFAMILIAR_COLOUR = 20, 20, 20
 #: Colours that are closer than this, in RGB, cannot be told apart in an overlay.
 _LEAST_DISTANCE = 30
 
-# Far from one another, and the first few far from the pink and purple of H&E.
+# The default colours. They are easy to tell apart, and the first few are unlike the pink and purple
+# of H&E.
 _FIRST = [
     "0072b2",
     "e69f00",

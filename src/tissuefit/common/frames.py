@@ -65,7 +65,7 @@ def write_frame(path: Path, frame: pd.DataFrame) -> None:
 
 
 def captioned_table(caption: str, frame: pd.DataFrame) -> str:
-    """HTML for Jupyter, in which the user's text stays text. A long table shows only its ends."""
+    """HTML for Jupyter, with the user's text escaped. A long table shows only its ends."""
     lines = "<br>".join(map(html.escape, caption.splitlines()))
     return f"<p>{lines}</p>{frame.to_html(index=False, max_rows=30, na_rep='NA', border=0)}"
 

@@ -88,7 +88,7 @@ def search_folder(
 ) -> list[Path]:
     """The files below a folder that have these suffixes, or that ``is_wanted`` accepts.
 
-    Others that may have been meant are named in a warning.
+    A warning names the files that were left out, except companion files such as tables.
     """
     files = list(files_under(folder))
     found = [file for file in files if file.suffix.lower() in suffixes or is_wanted(file)]

@@ -47,11 +47,11 @@ def lock_folder(folder: Path, *, wait: bool = True) -> Iterator[None]:
 def _system_lock(path: Path, folder: Path, wait: bool) -> Iterator[None]:
     import filelock
 
-    held = []
-    lock = filelock.FileLock(path, on_acquired=lambda file: held.append(os.fstat(file)))
+    locked_files = []
+    lock = filelock.FileLock(path, on_acquired=lambda file: locked_files.append(os.fstat(file)))
     while not lock.is_locked:
         _acquire(lock, folder, wait)
-        if not _is_at(path, held[-1]):  # The last run removed it as we opened it.
+        if not _is_at(path, locked_files[-1]):  # Its last holder has just deleted it.
             lock.release()
     try:
         yield
@@ -92,8 +92,10 @@ def can_keep_result(folder: Path, result: Path, overwrite: bool) -> bool:
     With ``overwrite``, it is kept only if an interrupted run of this overwrite already made it.
     """
     try:
-        began = (resolve_path(folder) / _UNFINISHED).stat().st_mtime_ns if overwrite else 0
-        return resolve_path(result).stat().st_mtime_ns >= began
+        overwrite_began = (
+            (resolve_path(folder) / _UNFINISHED).stat().st_mtime_ns if overwrite else 0
+        )
+        return resolve_path(result).stat().st_mtime_ns >= overwrite_began
     except FileNotFoundError:
         return False
 
@@ -101,12 +103,12 @@ def can_keep_result(folder: Path, result: Path, overwrite: bool) -> bool:
 @contextmanager
 def resumable_overwrite(folder: Path, overwrite: bool) -> Iterator[None]:
     """Leave a marker file if the block is interrupted, so that the same command can resume."""
-    mark = resolve_path(folder) / _UNFINISHED
-    if overwrite and not mark.exists():
+    marker = resolve_path(folder) / _UNFINISHED
+    if overwrite and not marker.exists():
         with explain_write_errors(folder):
-            mark.touch()
+            marker.touch()
     yield
-    mark.unlink(missing_ok=True)
+    marker.unlink(missing_ok=True)
 
 
 def _is_at(path: Path, file: os.stat_result) -> bool:

@@ -1,4 +1,4 @@
-"""Writing results: whole or not at all, and never over a file by accident."""
+"""Writing results atomically, and never overwriting a file by accident."""
 
 import csv
 import hashlib
@@ -18,7 +18,7 @@ import psutil
 from tissuefit.common.arguments import argument
 from tissuefit.common.errors import OutputError, TissuefitError, explain_errors
 
-#: How the names of our scratch folders start. Those of slides are cleared by the next run.
+#: The prefixes of our scratch folders. A slide's is removed when its folder is next locked.
 SCRATCH, SLIDE_SCRATCH = ".tissuefit-", ".tissuefit-slide-"
 #: The name of a scratch folder identifies the computer and the process that made it.
 _SCRATCH_NAME = re.compile(rf"{re.escape(SCRATCH)}(?:([0-9a-f]{{8}})-(\d{{1,9}})-)?[0-9a-f]{{8}}")
@@ -28,12 +28,15 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|[-+]")
 
 
 def resolve_path(path: Path) -> Path:
-    """The absolute path, with links followed. Unresolved, ``absent/../file`` would seem absent."""
+    """The absolute path, with links followed.
+
+    Without this, ``missing/../file`` would seem not to exist even if ``file`` does.
+    """
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def check_writable(path: Path, *, overwrite: bool) -> None:
-    """Refuse, before any work is done, a file that cannot be written or would be lost."""
+    """Refuse, before any work is done, a path that is unwritable or must not be overwritten."""
     with explain_errors(f"{path}: cannot be written", "Choose another place.", OSError):
         target = resolve_path(path)
         if target.is_dir():
@@ -148,6 +151,7 @@ def write_json(path: Path, content: object, *, indent: int | None = 2) -> None:
 
 
 def _inert(cell: object) -> object:
+    """A cell as it is written: NA for None, and a quote before text that looks like a formula."""
     if cell is None:
         return "NA"
     is_formula = (

@@ -1,4 +1,4 @@
-"""HTML pages from templates, in which users' text stays text."""
+"""Rendering HTML pages from templates, with the user's text escaped."""
 
 import base64
 import io
@@ -12,25 +12,26 @@ from tissuefit.common.types import Pixels
 
 
 def render_page(template: str, model: Mapping[str, Any] | None, /, **values: object) -> str:
-    """``template`` is a path within the package, and ``model`` a classifier's description.
+    """Render a Jinja template. ``template`` is its path within the package.
 
-    The template gets that as ``model``, and each of its classes' colours in ``colours``.
+    ``model`` is a classifier's description. The template gets it as ``model``, and gets the colour
+    of each of its classes in ``colours``.
     """
     import jinja2
 
-    pages = jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tissuefit", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters["percent"] = lambda value: "NA" if value is None else f"{value:.1%}"
-    pages.filters["decimal"] = lambda value: "NA" if value is None else f"{value:.3f}"
-    pages.filters["thousands"] = lambda value: f"{value:,}"
+    environment.filters["percent"] = lambda value: "NA" if value is None else f"{value:.1%}"
+    environment.filters["decimal"] = lambda value: "NA" if value is None else f"{value:.3f}"
+    environment.filters["thousands"] = lambda value: f"{value:,}"
     pairs = zip(model["classes"], model["colors"], strict=True) if model else ()
     colours = {name: hex_code(colour) for name, colour in pairs}
-    return pages.get_template(template).render({"colours": colours, **values}, model=model)
+    return environment.get_template(template).render({"colours": colours, **values}, model=model)
 
 
 def data_url(pixels: Pixels) -> str:

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from tissuefit.common.cores import usable_cores
 
-#: Enough to feed a GPU. Beyond it, Python's own share of the work is the limit.
+#: Enough to feed a GPU. With more threads, the Python interpreter is the bottleneck.
 _MAX_THREADS = 32
 
 

@@ -127,7 +127,7 @@ def read_slides(
 def read_masked_images(
     data: MaskedImages, stated: StatedScale, model_mpp: float | None, rename: ClassRenaming
 ) -> list[AnnotatedSlide]:
-    """Read images whose masks were given beside them in Python."""
+    """Read images whose masks were passed as a Python argument."""
     images, legend = data
 
     def mask_of(image: MaskedImage) -> MaskImage:
@@ -229,10 +229,10 @@ def _distinct_names(sources: Sequence[SlideSource]) -> list[str]:
 
 
 def _warn_of_conflicts(layers: Layers, slide: SlideSource) -> None:
-    for pair, lost in layers.conflicts.items():
-        if lost > _SLIVER * min(layers.classes[name].area for name in pair):
+    for pair, lost_area in layers.conflicts.items():
+        if lost_area > _SLIVER * min(layers.classes[name].area for name in pair):
             warnings.warn(
-                f"{slide}: {lost:,.0f} pixels are marked both {pair[0]!r} and {pair[1]!r}, "
+                f"{slide}: {lost_area:,.0f} pixels are marked both {pair[0]!r} and {pair[1]!r}, "
                 "with neither inside the other, and were left out.",
                 stacklevel=2,
             )
@@ -247,7 +247,10 @@ def _renamed(shape: Shape, rename: ClassRenaming, file: Path) -> Shape:
 
 
 def _check_brightfield(view: View, shapes: Sequence[Shape]) -> None:
-    """Check a few spots over the slide and in its shapes. Reading all of it could be slow."""
+    """Check that a slide is brightfield, from a few points over it and inside its shapes.
+
+    Reading the whole slide could be slow.
+    """
     spots = list(product(*(np.linspace(0, side, 6)[1:-1] for side in view.size)))
     inside = shapely.point_on_surface(areas_of(shapes[:: len(shapes) // len(spots) + 1]))
     spots += (shapely.get_coordinates(inside) / view.pixel_size).tolist()

@@ -50,13 +50,13 @@ def augment_patch(patch: Pixels, augmentation: int) -> Pixels:
 
 #: Absorption of red, green and blue by haematoxylin, by eosin, and by what is neither.
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [-0.33, -0.08, 0.94]])
-#: Standard deviations: of each stain's strength, as a logarithm, and of its colour.
+#: The standard deviations of the jitter in a stain's log strength, and in its colour.
 _STRENGTH, _HUE = 0.2, 0.04
 _GLASS_SHARES, _GLASS_LEVELS, _JPEG = (0.1, 0.8), (225, 252), (70, 100)
 
 
 def vary_patches(patches: Iterable[Pixels], seed: int = 0) -> Iterator[Pixels]:
-    """An altered copy of each patch. By turns, it is restained and compressed, or partly glass."""
+    """An altered copy of each patch: alternately restained and compressed, or partly glass."""
     rng = np.random.default_rng(seed)
     for index, patch in enumerate(patches):
         yield (_beside_glass if index % 2 else _restained)(np.ascontiguousarray(patch), rng)
@@ -69,7 +69,7 @@ def jitter_stain(pixels: Pixels, rng: np.random.Generator) -> Pixels:
 
 
 def turn_or_flip(image: Any, way: int) -> Pixels:
-    """One of the eight symmetries of a square, numbered from 0."""
+    """Apply one of the eight rotations and reflections of a square. ``way`` is from 0 to 7."""
     turned = cv2.transpose(image) if way >= 4 else image
     return np.asarray(cv2.flip(turned, way % 4 - 1) if way % 4 < 3 else turned)
 
@@ -88,5 +88,5 @@ def _beside_glass(patch: Pixels, rng: np.random.Generator) -> Pixels:
     down, across = np.indices(patch.shape[:2])
     depth = np.tensordot(rng.normal(size=2), [down, across], 1)
     glass = blank_glass(patch.shape, rng)
-    beyond = depth < np.quantile(depth, rng.uniform(*_GLASS_SHARES))
-    return np.where(beyond[..., None], glass, patch)
+    is_glass = depth < np.quantile(depth, rng.uniform(*_GLASS_SHARES))
+    return np.where(is_glass[..., None], glass, patch)

@@ -35,7 +35,10 @@ def oversample(examples: Sequence[Example], seed: int = 0) -> list[Example]:
 
 
 def undersample(labels: Ints, seed: int, limit: int | None = None) -> Ints:
-    """Sorted random rows, at most ``limit`` of each class. The default is the smallest's size."""
+    """A sorted random sample of rows, with at most ``limit`` of each class.
+
+    By default, ``limit`` is the size of the smallest class.
+    """
     order = np.random.default_rng(seed).permutation(len(labels))
     by_class = [order[labels[order] == label] for label in np.unique(labels)]
     limit = limit or min(map(len, by_class))

@@ -20,17 +20,17 @@ Merges = Mapping[str, str | Iterable[str]]
 
 
 class ClassRenaming:
-    """Gives each label as found its final name, or None if it is ignored."""
+    """Maps each label in the data to its final class name, or to None if it is ignored."""
 
     def __init__(self, merge: Merges | None, ignore: str | Iterable[str] | None) -> None:
-        wishes: list[tuple[str, str | None]] = [(old, None) for old in _listed(ignore or ())]
-        wishes += [
+        renamings: list[tuple[str, str | None]] = [(old, None) for old in _listed(ignore or ())]
+        renamings += [
             (old, plain_name(new, argument("merge")))
-            for new, olds in (merge or {}).items()
-            for old in _listed(olds)
+            for new, old_names in (merge or {}).items()
+            for old in _listed(old_names)
         ]
         self._names: dict[str, str | None] = {}
-        for old, new in wishes:
+        for old, new in renamings:
             if self._names.setdefault(old, new) != new:
                 raise TissuefitError(
                     f"{argument('merge')} and {argument('ignore')} name {old!r} twice. Name it "
@@ -58,7 +58,7 @@ class ClassRenaming:
         return self._names.get(plain := plain_name(label, label), plain)
 
     def of_model(self, classes: Iterable[str]) -> list[str]:
-        """The final name of each of a model's classes. A class that others join keeps its name."""
+        """The final name of each of a model's classes. The target of a merge keeps its name."""
         targets = set(self._names.values())
         return [name if name in targets else self._names.get(name) or name for name in classes]
 
@@ -103,11 +103,14 @@ def check_distinct(names: Collection[str], where: str) -> None:
 
 def _are_alike(first: str, second: str) -> bool:
     """Whether two names look like spellings of one. CD8+ and CD8-, or Grade 3 and 4, do not."""
-    marks = [
+    qualifiers = [
         re.findall(r"\d+|[+-]$|(?<![^\W_])(?:[a-z]|[ivx]+)$", n.casefold()) for n in (first, second)
     ]
     letters = [re.sub(r"[\W_]", "", name.casefold()) for name in (first, second)]
-    return marks[0] == marks[1] and SequenceMatcher(None, letters[0], letters[1]).ratio() >= _ALIKE
+    return (
+        qualifiers[0] == qualifiers[1]
+        and SequenceMatcher(None, letters[0], letters[1]).ratio() >= _ALIKE
+    )
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:

@@ -21,7 +21,7 @@ _GLASS_SHARES = 0.1, 0.6
 
 
 def collage(patches: Mapping[int, Sequence[Pixels]], rng: np.random.Generator) -> Crop:
-    """``patches`` holds each class's patches, which all have one size."""
+    """A crop pieced together from random classes. ``patches`` has each one's, all of one size."""
     classes = rng.choice(list(patches), _LAYERS).astype(np.uint8)
     width = math.exp(rng.uniform(*np.log(_PIECE_WIDTHS)))
     top_layer = np.argmax([_smooth_noise(width, rng) for _ in classes], 0)
@@ -32,10 +32,10 @@ def collage(patches: Mapping[int, Sequence[Pixels]], rng: np.random.Generator) -
 
 
 def repeated_patches(patches: Mapping[int, Sequence[Pixels]], rng: np.random.Generator) -> Crop:
-    """A crop in each quarter of which one patch is repeated.
+    """A crop whose four quarters are each filled with copies of one patch.
 
     A collage averages many patches, so its tiles are more alike than those of real tissue. These
-    tiles vary as much as the patches do, and so show what is still familiar.
+    tiles vary as much as the patches do, and so show how far in-distribution tissue varies.
     """
     side = CROP_SIDE // 2
     crop = Crop(np.empty((CROP_SIDE, CROP_SIDE, 3), np.uint8), np.empty((CROP_SIDE,) * 2, np.uint8))

@@ -26,7 +26,7 @@ class Crop(NamedTuple):
 
 
 def plain_corner(region: TrainingRegion) -> tuple[int, int]:
-    """Where in a region the crop that is centred on its own square starts."""
+    """The left and top, within a region, of the crop that is centred on its grid square."""
     top, left = (
         min(max((part.start + part.stop - CROP_SIDE) // 2, 0), side - CROP_SIDE)
         for part, side in zip(region.square, region.labels.shape, strict=True)
@@ -49,8 +49,8 @@ def draw_regions(
     is therefore seen often, and a large outline still counts for more.
     """
     areas = np.array([np.bincount(r.labels[r.square].ravel(), minlength=256) for r in regions])
-    roots = np.sqrt(areas[:, :UNLABELLED])
-    chances = roots / roots.sum(0).clip(1) * np.sqrt(areas[:, :UNLABELLED].sum(0))
+    root_areas = np.sqrt(areas[:, :UNLABELLED])
+    chances = root_areas / root_areas.sum(0).clip(1) * np.sqrt(areas[:, :UNLABELLED].sum(0))
     # Systematic sampling leaves out no region that is due a crop.
     ends = chances.cumsum()
     drawn = np.searchsorted(ends, (np.arange(count) + rng.random()) * ends[-1] / count, "right")

@@ -60,7 +60,7 @@ _LC25000 = "https://academictorrents.com/details/7a638ed187a6180fd6e464b3666a6ea
 
 
 def download(name: str, folder: Path) -> list[Path]:
-    """Unpack a data set into ``folder``, unless it is there. A stopped download goes on."""
+    """Download and unpack a data set, unless ``folder`` has it. A stopped download resumes."""
     if name.lower() == "lc25000":
         raise TissuefitError(
             f"lc25000: its authors publish it only as a torrent. Get it from {_LC25000}, and "
@@ -80,11 +80,11 @@ def download(name: str, folder: Path) -> list[Path]:
 
 
 def _fetch(archive: Archive, part: Path) -> None:
-    have = part.stat().st_size if part.exists() else 0
+    saved_bytes = part.stat().st_size if part.exists() else 0
     remedy = "Run it again, and it will go on from where it stopped."
     kinds = OSError, http.client.HTTPException
-    if have < archive.size:
-        request = urllib.request.Request(archive.url, headers={"Range": f"bytes={have}-"})
+    if saved_bytes < archive.size:
+        request = urllib.request.Request(archive.url, headers={"Range": f"bytes={saved_bytes}-"})
         with (
             explain_errors(f"{archive.url}: could not be downloaded", remedy, *kinds),
             urllib.request.urlopen(request, timeout=_TIMEOUT) as response,
@@ -103,8 +103,10 @@ def _fetch(archive: Archive, part: Path) -> None:
             f"{archive.url}: stopped at {size:,} of {archive.size:,} bytes. {remedy}"
         )
     with part.open("rb") as saved:
-        same = not archive.md5 or hashlib.file_digest(saved, "md5").hexdigest() == archive.md5
-    if size > archive.size or not same:
+        md5_matches = (
+            not archive.md5 or hashlib.file_digest(saved, "md5").hexdigest() == archive.md5
+        )
+    if size > archive.size or not md5_matches:
         part.unlink()
         raise TissuefitError(
             f"{archive.url}: is not the file that was published, by its length or checksum. "

@@ -10,7 +10,7 @@ from tissuefit.slides.source import InMemoryImage, SlideSource
 
 
 class Scan(NamedTuple):
-    """A slide with its scale and the model's. It holds no open file, so workers can be sent it."""
+    """A slide with its scale and the model's. It holds no open file, so it can go to workers."""
 
     source: SlideSource
     mpp: Mpp | None

@@ -189,10 +189,12 @@ def _at_magnification(
 
 def undamaged_rows(examples: Sequence[Example], digests: Sequence[bytes | None]) -> list[int]:
     """The rows whose pixels were read whole, which are those with a digest. Warns of the rest."""
-    lost = [name_of(e.source) for e, digest in zip(examples, digests, strict=True) if not digest]
-    if len(lost) == len(examples):
-        raise TissuefitError(f"{lost[0]}: the slide is damaged. Copy or scan it again.")
-    if lost:
-        slides = short_list(sorted(set(lost)))
-        warnings.warn(f"Left out {len(lost)} patches on damaged tiles of {slides}.", stacklevel=2)
+    damaged = [name_of(e.source) for e, digest in zip(examples, digests, strict=True) if not digest]
+    if len(damaged) == len(examples):
+        raise TissuefitError(f"{damaged[0]}: the slide is damaged. Copy or scan it again.")
+    if damaged:
+        slides = short_list(sorted(set(damaged)))
+        warnings.warn(
+            f"Left out {len(damaged)} patches on damaged tiles of {slides}.", stacklevel=2
+        )
     return [row for row, digest in enumerate(digests) if digest]

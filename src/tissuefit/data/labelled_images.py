@@ -1,4 +1,4 @@
-"""Images whose labels or masks are given beside them in Python, and not in files or a table."""
+"""Images whose labels or masks are passed as Python arguments, and not found in files or tables."""
 
 from __future__ import annotations
 

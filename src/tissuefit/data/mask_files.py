@@ -53,7 +53,11 @@ def check_not_masks(classes: Mapping[Path, Sequence[Path]]) -> None:
 
 
 def _is_in_mask_folder(file: Path, roots: Collection[Path]) -> bool:
-    """One folder alone may be called ``labels`` and still hold images and masks of its own."""
+    """Whether a file lies in a folder such as ``masks``, at or below one of the roots.
+
+    A root's own name counts only if there are several roots. A single root may be called ``labels``
+    and still hold both images and masks.
+    """
     for root in roots:
         if file.is_relative_to(root):
             own_name = [root.name] if len(roots) > 1 else []
@@ -63,7 +67,11 @@ def _is_in_mask_folder(file: Path, roots: Collection[Path]) -> bool:
 
 
 def _are_masks(files: Iterable[Path]) -> bool:
-    """Whether each is flat, and one has the few, sharply bounded values that bare glass lacks."""
+    """Whether these files look like masks.
+
+    All must be mostly flat. So is bare glass, so at least one must also have a single channel, only
+    small values, or sharp edges.
+    """
     has_regions = False
     for file in files:
         with open_image(file) as image:

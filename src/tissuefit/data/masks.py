@@ -39,7 +39,7 @@ class MaskReader:
         self._has_labels = False
 
     def shapes_of_file(self, path: Path, listed: ListedSlide, slide: Slide) -> list[Shape]:
-        """The shapes of a mask file, by the classes.csv that lies nearest to it."""
+        """The shapes of a mask file, with their classes named by the nearest classes.csv."""
         legend = self._legend_in(tuple(_legend_folders(path, listed)))
         if legend is None:
             folder = path.parent.parent if path.parent.name.lower() in MASK_FOLDERS else path.parent
@@ -98,7 +98,11 @@ def _legend_in(folders: tuple[Path, ...]) -> Legend | None:
 
 
 def _legend_folders(mask: Path, slide: ListedSlide) -> Iterator[Path]:
-    """The mask's folder and those up to the one that holds ``masks``, then the table's."""
+    """The folders in which to look for a mask's legend, nearest first.
+
+    They run from the mask's own up to the one that holds ``masks``. The slide's folder and the
+    table's come last.
+    """
     above = list(mask.absolute().parents)
     depths = [depth for depth, folder in enumerate(above) if folder.name.lower() in MASK_FOLDERS]
     yield from above[: depths[0] + 2 if depths else 1]

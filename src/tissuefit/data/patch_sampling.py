@@ -18,7 +18,8 @@ from tissuefit.data.example import Example, SlidePatch
 from tissuefit.data.label_raster import UNLABELLED, LabelRaster
 from tissuefit.slides.annotations.shapes import Area
 
-#: A share of a patch's side. Regions that hold no such box are used only as a last resort.
+#: The side of the smallest box, as a share of a patch's. Regions that are too thin to hold one are
+#: used only as a last resort.
 _SMALLEST_BOX = 1 / 8
 #: A class with fewer patches than this gets more, by letting them overlap by half.
 ENOUGH_PATCHES = 100
@@ -39,22 +40,22 @@ class PatchBox(NamedTuple):
 
 def sample_boxes(areas: Sequence[Area], patch: Size, limit: int, seed: int = 0) -> list[PatchBox]:
     """Up to ``limit`` boxes for one class, given its area on each slide in the model's pixels."""
-    spots = list(islice(_round_robin(areas, patch, 1, seed), limit))
-    if len(spots) < (wanted := min(limit, ENOUGH_PATCHES)):
-        spots = max(spots, list(islice(_round_robin(areas, patch, 0.5, seed), wanted)), key=len)
-    return spots or _points_in(areas, patch, wanted, seed)
+    boxes = list(islice(_round_robin(areas, patch, 1, seed), limit))
+    if len(boxes) < (wanted := min(limit, ENOUGH_PATCHES)):
+        boxes = max(boxes, list(islice(_round_robin(areas, patch, 0.5, seed), wanted)), key=len)
+    return boxes or _points_in(areas, patch, wanted, seed)
 
 
 def _points_in(areas: Sequence[Area], patch: Size, count: int, seed: int) -> list[PatchBox]:
     """Boxes of one pixel along very thin regions, about half a patch apart."""
-    spots = {}
+    boxes = {}
     for slide, area in enumerate(areas):
         outline = shapely.segmentize(area, min(patch) / 4)
         for left, top in shapely.get_coordinates(outline).astype(int).tolist():
-            spots[slide, 2 * left // patch[0], 2 * top // patch[1]] = PatchBox(
+            boxes[slide, 2 * left // patch[0], 2 * top // patch[1]] = PatchBox(
                 slide, left, top, (1, 1)
             )
-    found = list(spots.values())
+    found = list(boxes.values())
     return [found[row] for row in np.random.default_rng(seed).permutation(len(found))[:count]]
 
 
@@ -67,25 +68,25 @@ def _round_robin(areas: Sequence[Area], patch: Size, apart: float, seed: int) ->
     waiting = [_on_slide(int(i), areas[i], patch, apart, seed) for i in rng.permutation(len(areas))]
     while waiting:
         waiting, current = [], waiting
-        for spots in current:
-            if spot := next(spots, None):
-                waiting.append(spots)
-                yield spot
+        for slide_boxes in current:
+            if box := next(slide_boxes, None):
+                waiting.append(slide_boxes)
+                yield box
 
 
 def _on_slide(slide: int, area: Area, patch: Size, apart: float, seed: int) -> Iterator[PatchBox]:
     """Boxes from the regions of one slide.
 
-    Every other box starts a region that has had none. The rest go to regions in proportion to
-    their width, so that one large region does not take them all.
+    Every second box comes from a region that has had none. The rest go to regions in proportion to
+    the square root of their area, so that one large region does not take them all.
     """
     regions = shapely.get_parts(area)
     widths = np.sqrt(shapely.area(regions))
-    fresh = [i for i in np.argsort(widths).tolist() if widths[i] >= _SMALLEST_BOX * min(patch)]
+    unstarted = [i for i in np.argsort(widths).tolist() if widths[i] >= _SMALLEST_BOX * min(patch)]
     started: list[tuple[float, int, Iterator[tuple[int, int, Size]]]] = []
     for turn in count():
-        if fresh and not (started and turn % 2):
-            due, index = 0.0, fresh.pop()
+        if unstarted and not (started and turn % 2):
+            due, index = 0.0, unstarted.pop()
             boxes = _in_region(regions[index], patch, apart, seed)
         elif started:
             due, index, boxes = heapq.heappop(started)
@@ -101,9 +102,9 @@ def _in_region(
 ) -> Iterator[tuple[int, int, Size]]:
     """Boxes of a patch's size inside a region, or of the largest size that fits."""
     shapely.prepare(region)
-    lattice = _inside(region, _grid_corners(region, patch, 1, seed), patch)
-    if first := next(lattice, None):
-        size, corners = patch, chain([first], lattice)
+    grid_corners = _inside(region, _grid_corners(region, patch, 1, seed), patch)
+    if first := next(grid_corners, None):
+        size, corners = patch, chain([first], grid_corners)
     else:
         centre = shapely.maximum_inscribed_circle(region, min(patch) / 64).coords[0]
         sizes = (np.linspace(1, _SMALLEST_BOX, 29)[:, None] * patch).round().astype(int)
@@ -112,9 +113,8 @@ def _in_region(
         if not len(fitting):
             return
         best = fitting[0]
-        if region.area > _STROKE_AREA * np.prod(
-            sizes[best]
-        ):  # Only its widest point holds the largest.
+        # In a long, thin region the largest box fits only at the widest point, so use a smaller.
+        if region.area > _STROKE_AREA * np.prod(sizes[best]):
             best = fitting[sizes[fitting, 0] >= 0.7 * sizes[best, 0]][-1]
         size, corners = tuple(sizes[best].tolist()), chain([starts[best].tolist()])
 
@@ -124,15 +124,18 @@ def _in_region(
     gap_x, gap_y = size[0] * apart, size[1] * apart
     taken: dict[tuple[float, ...], list[tuple[int, int]]] = defaultdict(list)
     for x, y in chain(corners, finer()):
-        cells = product(*((at - 1, at, at + 1) for at in (x // gap_x, y // gap_y)))
-        near = (corner for cell in cells for corner in taken.get(cell, ()))
+        buckets = product(*((at - 1, at, at + 1) for at in (x // gap_x, y // gap_y)))
+        near = (corner for bucket in buckets for corner in taken.get(bucket, ()))
         if not any(abs(x - left) < gap_x and abs(y - top) < gap_y for left, top in near):
             taken[x // gap_x, y // gap_y].append((x, y))
             yield x, y, size
 
 
 def _grid_corners(region: Area, size: Size, parts: int, seed: int) -> Ints:
-    """Corners at ``parts`` steps to a box, centred in the region's bounds, in random order."""
+    """Candidate corners of boxes, in random order, on a grid centred in the region's bounds.
+
+    The grid has ``parts`` steps along a box's side, or fewer if that would give too many corners.
+    """
     low, high = np.ceil(region.bounds[:2]), np.floor(region.bounds[2:])
     room = high - low - size
     steps = np.divide(size, parts)
@@ -147,9 +150,9 @@ def _grid_corners(region: Area, size: Size, parts: int, seed: int) -> Ints:
 
 def _inside(region: Area, corners: Ints, size: Size) -> Iterator[list[int]]:
     for start in range(0, len(corners), _TESTED_AT_ONCE):
-        some = corners[start : start + _TESTED_AT_ONCE]
-        some = some[shapely.contains_xy(region, *(some + np.divide(size, 2)).T)]
-        yield from some[_covered(region, some, size)].tolist()
+        batch = corners[start : start + _TESTED_AT_ONCE]
+        batch = batch[shapely.contains_xy(region, *(batch + np.divide(size, 2)).T)]
+        yield from batch[_covered(region, batch, size)].tolist()
 
 
 def _covered(region: Area, corners: Ints, sizes: Any) -> Any:

@@ -101,7 +101,7 @@ def check_patch_side(side: int | None) -> None:
 
 
 def check_recorded_scale(sources: Sequence[ImageSource], model_mpp: float | None) -> None:
-    """Refuse TIFF patches that record another scale than the model's. Only a sample is checked."""
+    """Refuse TIFF patches whose recorded scale is not the model's. Only a sample is checked."""
     tiffs = [s for s in sources if isinstance(s, Path) and s.suffix.lower() in {".tif", ".tiff"}]
     for file in tiffs[:: len(tiffs) // _SCALES_CHECKED + 1]:
         recorded = None

@@ -22,7 +22,8 @@ _KATHER_2016_SLIDE = re.compile(r"_(CRC-Prim-HE-\d+)[^/]*_Row_\d+_Col_\d+")
 class BreakHis(NamedTuple):
     malignancy: str
     subtype: str
-    #: Without the letters: a case can have several slides, and some lie under two classes.
+    #: The case number without its trailing letters, because a case can have several slides, and
+    #: some cases appear under two classes.
     case: str
     magnification: str
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 #: A slide, a folder of slides, or a table of them.
 type SlideListSource = PathLike | pd.DataFrame
 
-#: Two of the files that ``map`` writes for each slide, by which its folders are known.
+#: Two of the files that ``map`` writes for each slide. They identify a folder as a map's.
 MASK, SUMMARY = "mask.ome.tif", "summary.json"
 _PERSON = re.compile(r"patient|subject|participant|donor|^case|^pid$|^pat_")
 
@@ -156,10 +156,10 @@ def _is_file(path: Path) -> bool:
 
 def _patient_column(table: Table) -> str | None:
     found = table.column(PATIENT_COLUMNS)
-    likelier = [title for name, title in table.titles.items() if _PERSON.search(name)]
-    if found == "group" and likelier:  # In a clinical table, a group is as often a treatment.
+    candidates = [title for name, title in table.titles.items() if _PERSON.search(name)]
+    if found == "group" and candidates:  # In a clinical table, a group is as often a treatment.
         raise TissuefitError(
-            f"{table.name}: either 'group' or {likelier[0]!r} could be the patient. Name that "
+            f"{table.name}: either 'group' or {candidates[0]!r} could be the patient. Name that "
             "column patient."
         )
     if found is None and table.titles.keys() - {*PATH_COLUMNS, "annotations", "regions", "scanner"}:

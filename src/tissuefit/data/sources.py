@@ -139,7 +139,7 @@ def _warn_of_unannotated(names: Sequence[str], nearby: Iterable[Path]) -> None:
 def _pair_with_annotations(
     named: Sequence[Path], found: Sequence[Path], drawn: Sequence[Path], tables: Sequence[Table]
 ) -> list[ListedSlide]:
-    """Slides with their annotation files. A file that was named alone has its partner beside it."""
+    """Slides with their annotation files. A file named alone is paired within its own folder."""
     if len(named) == len(drawn) == 1 and not found and not tables:
         return [ListedSlide(named[0], annotations=(drawn[0],))]
     slides = join_with_tables([*named, *found], tables)
@@ -164,7 +164,7 @@ def _pair_with_annotations(
 def _with_masks(
     slides: Sequence[ListedSlide], masks: Mapping[Path, list[Path]], searched: Collection[Path]
 ) -> list[ListedSlide]:
-    """Add each slide's masks. Those of a slide that was not ``searched`` for lie beside it."""
+    """Add each slide's masks. For a slide that is not in ``searched``, look in its folder too."""
     beside = {s.path.parent for s in slides if not s.annotations and s.path not in searched}
     nearby = pair_masks(
         _slide_files(f for folder in sorted(beside) for f in list_folder(folder)), []
@@ -224,7 +224,7 @@ def _slide_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def _annotation_files(paths: Iterable[Path]) -> list[Path]:
-    """The files that hold annotations. A map's own regions are guesses, so they are left out."""
+    """The files that hold annotations. A map's regions are predictions, so they are left out."""
     return [
         path
         for path in paths

@@ -21,7 +21,7 @@ def stratified_group_folds(labels: Ints, groups: Ints | None, n_folds: int, seed
 
     The largest groups are placed first, each in the fold that has least of its classes so far. A
     class with two groups therefore lands in two folds, and can always be trained on. Without
-    ``groups``, each sample is its own. There are never more folds than groups.
+    ``groups``, each sample is its own group. There are never more folds than groups.
     """
     groups = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
     group_shares = np.zeros((groups.max() + 1, labels.max() + 1))
@@ -112,13 +112,15 @@ def split_by_group(examples: Sequence[Example], folds: int, seed: int) -> Split:
     notes = []
     if not known.all():
         notes.append(f"{np.sum(~known):,} patches have no group, and were left out.")
-    sizes = Counter(
+    group_counts = Counter(
         label for label, _ in {(e.label, group_key(e.group)) for e in examples if e.group}
     )
     count = fold_of_image.max() + 1
     if count < folds:
         notes.append(f"There are only {count} groups, and so {count} folds.")
-    if few := [f"{name} ({size})" for name, size in sorted(sizes.items()) if 1 < size < count]:
+    if few := [
+        f"{name} ({size})" for name, size in sorted(group_counts.items()) if 1 < size < count
+    ]:
         notes.append(
             f"These classes have fewer groups than there are folds, so each is tested in only "
             f"some folds: {', '.join(few)}."
@@ -127,16 +129,16 @@ def split_by_group(examples: Sequence[Example], folds: int, seed: int) -> Split:
 
 
 def split_by_column(examples: Sequence[Example], column: str) -> Split:
-    """A fold for each value of a column. A patient who is being tested does not train that fold."""
+    """A fold for each value of a column. A fold never trains on a patient that it tests."""
     values, spellings = column_values(examples, column), dict[str, str]()
     values = [spellings.setdefault(group_key(value), value) for value in values]
     names, fold_of_image = np.unique(values, return_inverse=True)
     groups, dropped = group_codes(examples), 0
     split = _split_from_folds(f"by {column}", examples, fold_of_image, names.tolist())
     for index, fold in enumerate(split.folds):
-        clean = ~np.isin(groups[fold.train], groups[fold.test])
-        dropped += int(np.sum(~clean))
-        split.folds[index] = fold._replace(train=fold.train[clean])
+        is_other_group = ~np.isin(groups[fold.train], groups[fold.test])
+        dropped += int(np.sum(~is_other_group))
+        split.folds[index] = fold._replace(train=fold.train[is_other_group])
     if dropped:
         split.notes.append(
             f"{dropped:,} patches were kept out of training, as their group was being tested."
@@ -225,16 +227,16 @@ def drop_untrainable_classes(split: Split, examples: Sequence[Example]) -> Split
     """The split, without the test patches whose class is missing from their fold's training set."""
     labels, scored = _labels(examples), np.zeros(len(examples), bool)
     for fold in split.folds:
-        if len(learnt := np.unique(labels[fold.train])) > 1:
-            scored[fold.test] = np.isin(labels[fold.test], learnt)
+        if len(trained_classes := np.unique(labels[fold.train])) > 1:
+            scored[fold.test] = np.isin(labels[fold.test], trained_classes)
     if not scored.any():
         raise SplitError(
             f"The data cannot be split {split.name}: no fold has two classes "
             "to train on and one of them to test. Give each class patches from at least two groups."
         )
-    lost = Counter(examples[row].label for row in split.tested if not scored[row])
-    if lost:
-        names = short_list([f"{name} ({count:,})" for name, count in sorted(lost.items())])
+    unscored = Counter(examples[row].label for row in split.tested if not scored[row])
+    if unscored:
+        names = short_list([f"{name} ({count:,})" for name, count in sorted(unscored.items())])
         split.notes.append(
             f"These patches were not scored, as their class has too few groups to be both trained "
             f"on and tested: {names}. They still train the other folds."

@@ -31,7 +31,7 @@ def normalise_stains(
     target: Stain | StainMethod,
     not_ink: Collection[str] = (),
 ) -> tuple[list[ImageRequest], Stain]:
-    """Make each image read in the target's colours.
+    """Set each request to normalise its image's stain to the target.
 
     Args:
         slides: Each image's key from ``slide_keys``. An image whose key is None is left as it is,
@@ -76,7 +76,7 @@ def _measure(
     method: StainMethod,
     not_ink: Collection[str],
 ) -> Stain | None:
-    if isinstance(slide, Scan):  # As map will measure it, and not only where it was annotated.
+    if isinstance(slide, Scan):  # Measure all its tissue, as map will, and not only its labels.
         with open_scan(slide) as view:
             return measure_stain(view, survey_slide(view, patch, not_ink).tissue, patch, method)
     chosen = np.unique(np.linspace(0, len(requests) - 1, 2 * stain.SAMPLE_PATCHES).astype(int))

@@ -176,7 +176,10 @@ def _names(cells: Sequence[str]) -> list[str]:
 
 
 def _find_header(lines: Iterable[_Line], kind: TableKind) -> tuple[int, int] | None:
-    """How many known names the best line has, and its number. A title may hold one by chance."""
+    """The likeliest header line: how many known column names it has, and its line number.
+
+    The line with the most wins, because a title line may hold one such name by chance.
+    """
     scored = [
         (len(names.intersection(kind.known)), -number)
         for number, cells in islice(lines, _HEADER_WITHIN)

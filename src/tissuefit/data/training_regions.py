@@ -1,4 +1,4 @@
-"""The parts of annotated slides from which a dense head learns, sampled within a bound."""
+"""Sampling a limited number of regions of annotated slides, for a dense head to train on."""
 
 import math
 import warnings
@@ -35,7 +35,7 @@ class TrainingRegion(NamedTuple):
 
     Attributes:
         labels: Each pixel's class, or ``UNLABELLED``.
-        square: The part of ``pixels`` that is this region's own. No other region has it as such.
+        square: The grid square within ``pixels``. The squares of two regions never overlap.
         slide: An index into the slides that were sampled.
         corner: Where ``pixels`` starts on the slide.
         weight: How many of the labelled squares this one stands for.
@@ -100,8 +100,9 @@ def _choose(
 ) -> list[_Square]:
     """A stratified sample of the labelled squares.
 
-    Each combination of classes gives a square in turn, and within it each slide does. A square with
-    several classes holds a border, so borders and rare classes get their share.
+    Each combination of classes is a stratum. Squares are taken from the strata in turn, and within
+    a stratum from the slides in turn. A square with several classes holds a border, so borders and
+    rare classes get their share.
     """
     strata: dict[frozenset[str], dict[int, list[Ints]]] = defaultdict(lambda: defaultdict(list))
     for index in rng.permutation(len(slides)).tolist():

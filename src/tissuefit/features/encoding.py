@@ -1,4 +1,4 @@
-"""Features of images, streamed: only the features are ever held together."""
+"""Encoding images as a stream, so that only their features are held in memory together."""
 
 import math
 import warnings

@@ -34,7 +34,7 @@ class Extractor(Protocol):
 
     @property
     def is_flat(self) -> bool:
-        """Whether the feature map is flattened and not averaged, so that it could show tissue."""
+        """Whether the feature map is flattened and not averaged, and so could reveal the tissue."""
 
     @property
     def scaling(self) -> Scaling: ...

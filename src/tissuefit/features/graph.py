@@ -1,4 +1,4 @@
-"""The one graph from pixels to features, which fitting, predicting and mapping all run."""
+"""The PyTorch graph from pixels to features, which fitting, predicting and mapping all run."""
 
 import math
 from collections.abc import Sequence
@@ -83,7 +83,7 @@ def _run_stages(network: nn.Module, stages: Sequence[str], images: Tensor) -> li
 
 
 def _as_map(output: Tensor, network: nn.Module) -> Tensor:
-    """A stage's output as (N, C, S, S), safe from later operations in place."""
+    """A stage's output as (N, C, S, S), in a copy that later in-place operations cannot change."""
     if output.ndim == 2:
         return output[:, :, None, None].clone()
     if output.ndim == 3:  # Tokens, after any class and register tokens.
@@ -156,9 +156,9 @@ class EnsembleGraph(nn.Module):
             feature_map = graph(
                 torch.cat([patches, patches.flip(1)]) if pooling.mirrored else patches
             )
-            for kind in (feature_map, feature_map.abs()) if pooling.magnitudes else (feature_map,):
+            for part in (feature_map, feature_map.abs()) if pooling.magnitudes else (feature_map,):
                 if pooling.mirrored:
-                    upright, mirrored = kind.unflatten(0, (2, -1))
-                    kind = (upright + mirrored.flip(1)) / 2
-                parts.append(pool.regrid(kind))
+                    upright, mirrored = part.unflatten(0, (2, -1))
+                    part = (upright + mirrored.flip(1)) / 2
+                parts.append(pool.regrid(part))
         return torch.cat(parts, -1)

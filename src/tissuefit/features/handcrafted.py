@@ -84,15 +84,15 @@ def handcrafted_features(patch: Pixels) -> Floats:
 def haralick(grey: Pixels) -> Floats:
     """Haralick et al. 1973, features 1 to 13, over 256 levels, averaged over four directions.
 
-    All but two depend only on the distributions of one level, of sums and of differences, which
+    All but two depend only on the distributions of grey levels, of sums and of differences, which
     come straight from the image. That spares nearly all the work on the 256 x 256 matrix.
     """
     counted = [_count(grey[first], grey[second]) for first, second in _NEIGHBOURS]
-    levels, sums, differences, energy, joint = map(np.array, zip(*counted, strict=True))
+    levels, sums, differences, energy, joint_entropy = map(np.array, zip(*counted, strict=True))
     variance = levels @ _GREYS**2 - (levels @ _GREYS) ** 2
     contrast, sum_mean = differences @ _GREYS**2, sums @ _SUMS
-    alone = _entropy(levels)
-    information = (2 * alone - joint).clip(0)
+    marginal_entropy = _entropy(levels)
+    mutual_information = (2 * marginal_entropy - joint_entropy).clip(0)
     features = [
         energy,
         contrast,
@@ -102,11 +102,11 @@ def haralick(grey: Pixels) -> Floats:
         sum_mean,
         sums @ _SUMS**2 - sum_mean**2,
         _entropy(sums),
-        joint,
+        joint_entropy,
         differences.var(1),
         _entropy(differences),
-        -information / np.maximum(alone, 1e-9),
-        np.sqrt(1 - np.exp(-2 * information)),
+        -mutual_information / np.maximum(marginal_entropy, 1e-9),
+        np.sqrt(1 - np.exp(-2 * mutual_information)),
     ]
     return np.asarray(np.mean(features, 1))
 

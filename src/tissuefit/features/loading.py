@@ -39,7 +39,11 @@ class ResolvedEncoder(NamedTuple):
 
 
 def resolve_encoder(encoder: PathLike | torch.nn.Module, seed: int | None) -> ResolvedEncoder:
-    """With a ``seed`` the weights are random. Otherwise they are checked against the network."""
+    """Find an encoder's architecture and weights.
+
+    With a ``seed`` the weights are random. Otherwise, named weights are checked against the
+    architecture.
+    """
     if isinstance(encoder, torch.nn.Module):
         content = (
             weights.serialise(encoder.state_dict()) if seed is None else _random(encoder, seed)
@@ -119,9 +123,8 @@ def _from_name(name: str) -> ResolvedEncoder:
 
 def _from_hub(name: str) -> ResolvedEncoder:
     repository, _, wanted = name.partition("@")
-    if published := find_pathology_encoder(
-        repository
-    ):  # Their own configurations leave out their shapes.
+    # The hub configurations of pathology encoders leave out their shapes, so use the registry's.
+    if published := find_pathology_encoder(repository):
         encoder = published[1].encoder
         origin = _pin(str(encoder.weights.repository), wanted or None)
         return ResolvedEncoder(replace(encoder, weights=origin), None)
@@ -155,10 +158,10 @@ def _from_config(file: Path, origin: WeightsSource) -> ResolvedEncoder:
         std=tuple(settings.get("std", encoder.std)),
     )
     name = f"{encoder.architecture}.{settings.get('tag')}"
-    is_timms = name in timm.list_pretrained() and np.allclose(
+    is_timm_pretrained = name in timm.list_pretrained() and np.allclose(
         timm.get_pretrained_cfg(name).mean, encoder.mean
     )
-    return ResolvedEncoder(encoder, None, "mean" in settings and not is_timms)
+    return ResolvedEncoder(encoder, None, "mean" in settings and not is_timm_pretrained)
 
 
 def _default_stages(network: Any) -> tuple[str, ...]:

@@ -129,7 +129,8 @@ def token_extractor(
 ) -> EncoderExtractor | None:
     """The encoder of the dense head that goes with a patch extractor, or None if it has none.
 
-    Any plain vision transformer gives 7 x 7 tokens for a tile, from its middle and last blocks.
+    Any plain vision transformer can serve. It gives 7 x 7 tokens for a tile, from its middle and
+    last stages.
     """
     defaults = method_named(method)
     if not (defaults.dense and defaults.ensemble and patch_extractor.encoders):

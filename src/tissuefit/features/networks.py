@@ -59,7 +59,7 @@ def missing_keys(network: nn.Module, state: weights.State) -> list[str]:
 
 
 def check_tensors(encoder: EncoderSpec, state: weights.State, source: str) -> None:
-    """Refuse weights with too few or too many tensors. timm would load either without a word."""
+    """Refuse weights with too few or too many tensors. timm would load either silently."""
     network: Any = skeleton(encoder)
     remedy = (
         "Give the architecture that they were saved from. For a pathology encoder with a short "
@@ -100,9 +100,9 @@ def _require(network: nn.Module, state: weights.State) -> None:
 
 def _timm_networks(recipe: Recipe, state: weights.State) -> list[nn.Module]:
     encoder = recipe.encoder
-    outline: Any = skeleton(encoder)
+    empty_network: Any = skeleton(encoder)
     if encoder.weights.source == "local":  # timm would leave missing tensors random.
-        _require(outline, state)
+        _require(empty_network, state)
 
     def load(**size: int) -> nn.Module:
         # Going through timm's loader resamples position embeddings to the size.
@@ -110,7 +110,7 @@ def _timm_networks(recipe: Recipe, state: weights.State) -> list[nn.Module]:
         network = create(encoder, pretrained=True, pretrained_cfg_overlay=source, **size)
         return _without_unused_blocks(network, encoder.stages)
 
-    if outline.pretrained_cfg.get("fixed_input_size"):
+    if empty_network.pretrained_cfg.get("fixed_input_size"):
         return [load(img_size=level) for level in recipe.levels]
     return [load()] * len(recipe.levels)
 

@@ -61,7 +61,8 @@ def measure_ranges(graph: PyramidGraph, patches: Pixels) -> dict[str, Floats]:
         if isinstance(layer := modules[name], nn.Linear):
             smooth = (peak.amax(0).clamp(1e-5) / layer.weight.abs().amax(0).clamp(1e-5)).sqrt()
             int8_ranges[f"{name}:smooth"], peak = smooth.numpy(), peak / smooth
-        # A typical patch's peak spends the 8 bits best, but pixels must not be clipped.
+        # The mean of the patches' peaks makes the best use of 8 bits. The stem uses the largest
+        # peak instead, because pixels must not be clipped.
         limit = peak.max() if name == stem else peak.amax(1).mean()
         int8_ranges[site] = np.array([limit.clamp(1e-5), signed[site]], np.float32)
     return int8_ranges
@@ -71,15 +72,15 @@ def quantize(graph: PyramidGraph, int8_ranges: dict[str, Floats], *, rounding: b
     """Change a graph, in place, into its int8 form."""
     # The limits are the graph's own modules, and the hooks are their methods. So a copy of the
     # graph has its own, and they move with it to another device.
-    graph.limits = own = nn.ModuleList()
+    graph.limits = limit_modules = nn.ModuleList()
     for network in dict.fromkeys(graph.networks):
         for name, module in list(network.named_modules()):
             smooth = int8_ranges.get(f"{name}:smooth")
             if (limits := int8_ranges.get(f"{name}:input")) is not None:
-                own.append(limit := _Limit(limits, smooth, rounding))
+                limit_modules.append(limit := _Limit(limits, smooth, rounding))
                 module.register_forward_pre_hook(limit.limit_input)
             if (limits := int8_ranges.get(f"{name}:output")) is not None:
-                own.append(limit := _Limit(limits, None, rounding))
+                limit_modules.append(limit := _Limit(limits, None, rounding))
                 module.register_forward_hook(limit.limit_output)
             if isinstance(module, nn.Conv2d | nn.Linear):
                 weight = module.weight if smooth is None else module.weight * torch.tensor(smooth)

@@ -51,11 +51,12 @@ class EncoderSpec(Struct, frozen=True):
 
 
 class Pooling(Struct, frozen=True):
-    """What an ensemble takes of one member.
+    """How an ensemble pools the features of one member.
 
     Attributes:
-        magnitudes: Also each feature's absolute value, whose mean says how much it varies.
-        mirrored: Average the features with those of the mirror image, as tissue has no up.
+        magnitudes: Also keep each feature's absolute value, whose mean says how much it varies.
+        mirrored: Average the features with those of the mirror image, as tissue has no fixed
+            orientation.
     """
 
     magnitudes: bool = False
@@ -65,7 +66,7 @@ class Pooling(Struct, frozen=True):
 class Recipe(Struct, frozen=True):
     """An encoder over a pyramid: each level is the side to which a patch is resized.
 
-    With ``flat``, the feature map is laid end to end, and not averaged.
+    With ``flat``, the feature map is flattened into one vector, and not averaged.
     """
 
     encoder: EncoderSpec

@@ -8,7 +8,7 @@ from tissuefit.common.types import Pixels
 #: The encoder takes a tile, and gives a token for each square of ``TOKEN`` pixels in it.
 TILE, TOKEN = 112, 16
 TOKENS_PER_TILE = TILE // TOKEN
-#: Along a token's side: the decoder's outputs, and the pixels that it is given.
+#: The numbers of the decoder's outputs, and of its input pixels, along a token's side.
 OUTPUTS_PER_TOKEN, PIXELS_PER_TOKEN = 4, 8
 DILATIONS = 1, 2, 4
 #: The side, in tokens, of the square in which a class counts as common or rare.

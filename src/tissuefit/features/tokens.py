@@ -1,4 +1,4 @@
-"""Crops as a decoder learns from them: an encoder's tokens beside the pixels and their labels."""
+"""Encoded crops for training a decoder: an encoder's tokens, with the pixels and their labels."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -17,10 +17,12 @@ _TILES_A_SIDE = CROP_SIDE // TILE
 
 
 class EncodedCrops(NamedTuple):
-    """Attributes:
-    tokens: Float16 (crops, H, W, D).
-    pixels: (crops, 8H, 8W, 3).
-    labels: (crops, 8H, 8W), with ``UNLABELLED`` where a pixel has no class.
+    """The tokens, pixels and labels of some crops.
+
+    Attributes:
+        tokens: Float16 (crops, H, W, D).
+        pixels: (crops, 8H, 8W, 3).
+        labels: (crops, 8H, 8W), with ``UNLABELLED`` where a pixel has no class.
     """
 
     tokens: Floats
@@ -42,20 +44,20 @@ def encode_crops(runner: Runner, crops: Iterable[Crop], count: int) -> EncodedCr
         np.empty((count, side * PIXELS_PER_TOKEN, side * PIXELS_PER_TOKEN, 3), np.uint8),
         np.empty((count, side * PIXELS_PER_TOKEN, side * PIXELS_PER_TOKEN), np.uint8),
     )
-    places = list(np.ndindex(_TILES_A_SIDE, _TILES_A_SIDE))
+    positions = list(np.ndindex(_TILES_A_SIDE, _TILES_A_SIDE))
 
     def tiles() -> Iterator[Pixels]:
         step = TOKEN // PIXELS_PER_TOKEN
         for row, (pixels, labels) in enumerate(crops):
             encoded.pixels[row], encoded.labels[row] = shrink(pixels), labels[::step, ::step]
-            yield from (pixels[y * TILE :, x * TILE :][:TILE, :TILE] for y, x in places)
+            yield from (pixels[y * TILE :, x * TILE :][:TILE, :TILE] for y, x in positions)
 
-    feature_map = runner.feature_maps(tiles())
+    feature_maps = runner.feature_maps(tiles())
     with progress("Encoding the labelled tissue", count) as advance:
         for tokens in encoded.tokens:
-            for (y, x), tile in zip(places, islice(feature_map, len(places)), strict=True):
+            for (y, x), tile in zip(positions, islice(feature_maps, len(positions)), strict=True):
                 corner = tokens[y * TOKENS_PER_TILE :, x * TOKENS_PER_TILE :]
                 corner[:TOKENS_PER_TILE, :TOKENS_PER_TILE] = tile
             advance(1)
-    next(feature_map, None)  # Lets the runner finish, and give back its threads.
+    next(feature_maps, None)  # Lets the runner finish, and give back its threads.
     return encoded

@@ -73,7 +73,7 @@ def download(encoder: EncoderSpec) -> bytes:
 
 
 def serialise(state: State) -> bytes:
-    """Tensors only, so that a file's metadata, which may hold paths, is left behind."""
+    """A state dict as safetensors bytes. It carries no metadata, which could hold paths."""
     return safetensors.torch.save(
         {name: tensor.detach().cpu().contiguous().clone() for name, tensor in state.items()}
     )

@@ -24,7 +24,7 @@ class OutOfFoldScores(NamedTuple):
     scored: Bools
 
     def inverse_temperature(self, labels: Ints) -> float | None:
-        """The one that fits the scored samples best, or None if there are none."""
+        """The inverse temperature that best fits the scored samples, or None if there are none."""
         if not self.scored.any():
             return None
         onehot = np.eye(self.scores.shape[1])[labels[self.scored]]
@@ -46,25 +46,25 @@ def cross_validate_head(
     order = stratified_order(labels, seed=0)
     for fold in range(folds.max() + 1):
         train, test = order[folds[order] != fold][:MAX_FOLD_SAMPLES], np.flatnonzero(folds == fold)
-        known, codes = np.unique(labels[train], return_inverse=True)
-        if 1 < len(known) < len(train):
+        known_classes, codes = np.unique(labels[train], return_inverse=True)
+        if 1 < len(known_classes) < len(train):
             head, parts = fit(features[train], codes), np.array_split(test, len(test) // 2048 + 1)
-            found = np.vstack([head.scores(features[part]) for part in parts])
-            scores[test] = found.min(1, keepdims=True) - 1
-            scores[np.ix_(test, known)] = found
-            scored[test] = np.isin(labels[test], known)
+            fold_scores = np.vstack([head.scores(features[part]) for part in parts])
+            scores[test] = fold_scores.min(1, keepdims=True) - 1
+            scores[np.ix_(test, known_classes)] = fold_scores
+            scored[test] = np.isin(labels[test], known_classes)
     return OutOfFoldScores(scores, scored)
 
 
 def fit_inverse_temperature(scores: Floats, onehot: Floats) -> float:
     """The factor on held-out scores whose softmax fits the labels best."""
-    # Platt's softened labels: a few samples without a mistake do not justify certainty.
-    doubt = 1 / (len(onehot) + 2)
-    targets = onehot * (1 - doubt) + doubt / onehot.shape[1]
+    # Platt's label smoothing: a few samples without a mistake do not justify certainty.
+    smoothing = 1 / (len(onehot) + 2)
+    targets = onehot * (1 - smoothing) + smoothing / onehot.shape[1]
 
     def loss(log_factor: float) -> float:
         return float(-(targets * log_softmax(np.exp(log_factor) * scores, axis=1)).sum())
 
     # Naive Bayes's scores run to millions, and the least factor must still tell them apart.
-    least = -2 - np.log(max(float(np.ptp(scores, axis=1).max()), 1))
-    return float(np.exp(minimize_scalar(loss, bounds=(least, 5), method="bounded").x))
+    min_log_factor = -2 - np.log(max(float(np.ptp(scores, axis=1).max()), 1))
+    return float(np.exp(minimize_scalar(loss, bounds=(min_log_factor, 5), method="bounded").x))

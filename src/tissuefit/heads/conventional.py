@@ -24,7 +24,7 @@ from tissuefit.heads.linear import Head, LinearHead
 from tissuefit.heads.nonlinear import ArrayHead, HeadKind, kernel
 from tissuefit.heads.pca import PCA, CentredMatrix
 
-#: Its kernel matrix then takes 7 GB.
+#: At this size, the SVM's kernel matrix takes 7 GB.
 MAX_SVM_IMAGES = 30_000
 
 
@@ -78,7 +78,7 @@ def _linear(
         fitted = LogisticRegression(C=spec.c, max_iter=2000).fit(projected, labels)
         weights = pca.weights(fitted.coef_.T)
         bias = fitted.intercept_ - centred.mean @ weights
-    if len(bias) == 1:  # For two classes scikit-learn gives only the second's lead.
+    if len(bias) == 1:  # For two classes, scikit-learn gives only the difference of the scores.
         return np.hstack([-weights, weights]) / 2, np.append(-bias, bias) / 2
     return weights, bias
 
@@ -95,13 +95,14 @@ def _nonlinear(
             tree = DecisionTreeClassifier(max_depth=depth, random_state=seed)
             return "forest", _trees([tree.fit(features, labels)])
         case choices.KNN(k=k):
-            order = np.lexsort(features.T[:8])  # So that it says nothing of the files' names.
+            # Sort the samples, so that their order reveals nothing about the files' names.
+            order = np.lexsort(features.T[:8])
             count = [min(k, len(labels))]
             return "neighbours", {"points": features[order], "labels": labels[order], "k": count}
         case choices.NB():
             bayes = GaussianNB().fit(features.astype(float), labels)
-            spread, priors = bayes.var_.clip(1e-300), bayes.class_prior_
-            return "bayes", {"means": bayes.theta_, "variances": spread, "priors": priors}
+            variances, priors = bayes.var_.clip(1e-300), bayes.class_prior_
+            return "bayes", {"means": bayes.theta_, "variances": variances, "priors": priors}
         case choices.SVM():
             return _svm(spec, features, labels)
     raise TissuefitError(
@@ -126,7 +127,7 @@ def _trees(estimators: list[Any]) -> dict[str, Any]:
 
 
 def _svm(spec: choices.SVM, features: Floats, labels: Ints) -> tuple[HeadKind, dict[str, Any]]:
-    """libsvm on a kernel matrix from BLAS, which is many times faster than its own."""
+    """Fit libsvm on a kernel matrix from BLAS, which is many times faster than libsvm's own."""
     if len(labels) > MAX_SVM_IMAGES:
         raise TissuefitError(
             f"{argument('classifier', 'svm')} takes up to {MAX_SVM_IMAGES:,} images, and there are "
@@ -142,9 +143,11 @@ def _svm(spec: choices.SVM, features: Floats, labels: Ints) -> tuple[HeadKind, d
     matrix = kernel(kind, gamma, features, features).astype(float)
     machine = SVC(C=spec.c, kernel="precomputed").fit(matrix, labels)
     points, sign = features[machine.support_], -1 if classes == 2 else 1
-    own, dual = labels[machine.support_], machine.dual_coef_
+    support_labels, dual = labels[machine.support_], machine.dual_coef_
     pairs = combinations(range(classes), 2)
-    columns = [(own == a) * dual[b - 1] + (own == b) * dual[a] for a, b in pairs]
+    columns = [
+        (support_labels == a) * dual[b - 1] + (support_labels == b) * dual[a] for a, b in pairs
+    ]
     weights, bias = sign * np.column_stack(columns).astype(np.float32), sign * machine.intercept_
     if kind == "svm-linear":
         return kind, {"weights": points.T @ weights, "bias": bias}

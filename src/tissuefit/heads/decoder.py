@@ -12,7 +12,7 @@ from tissuefit.common.types import Floats
 from tissuefit.features.tiles import DILATIONS, OUTPUTS_PER_TOKEN, PRIOR_WINDOW
 
 _WIDTH, _FINE_WIDTH, _PIXEL_WIDTH = 64, 16, 8
-#: Bring pixel values of stained tissue to a mean near 0 and a spread near 1.
+#: These standardise the pixels of stained tissue to a mean near 0 and a spread near 1.
 _PIXEL_MEAN, _PIXEL_SPREAD = 173.0, 64.0
 #: A class that fills this share of the tissue around a point is not rare there.
 _COMMON_SHARE = 0.3
@@ -24,7 +24,7 @@ class DecoderOutput(NamedTuple):
     Attributes:
         convolved: The convolutions' logit for each class, and for empty space.
         linear: The tokens' own logit for each class.
-        features: What the last convolution takes.
+        features: The input of the last convolution.
     """
 
     convolved: Tensor
@@ -88,7 +88,7 @@ class Decoder(nn.Module):
     def paths(
         self, projected: Tensor, pixels: Tensor, present: Tensor | None = None
     ) -> DecoderOutput:
-        """The arguments are those of ``forward``."""
+        """The convolutional and linear parts of the logits. The arguments are as in ``forward``."""
         projected = projected.permute(0, 3, 1, 2)
         tokens = _zero_absent(present, F.relu(projected[:, :_WIDTH]))
         for convolution in self.context:
@@ -101,7 +101,7 @@ class Decoder(nn.Module):
         return DecoderOutput(self.classify(features).float(), linear, features)
 
     def _refined(self, context: Tensor, edges: Tensor, present: Tensor | None) -> Tensor:
-        """``refine`` of both images' channels. Joining them first would double its cost."""
+        """Apply ``refine`` to both inputs. Concatenating them first would double its cost."""
         of_context, of_edges = self.refine.weight.split([_FINE_WIDTH, _PIXEL_WIDTH], 1)
         refined = F.conv2d(_zero_absent(present, context), of_context, self.refine.bias, padding=1)
         return refined + F.conv2d(_zero_absent(present, edges), of_edges, padding=1)

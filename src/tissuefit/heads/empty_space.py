@@ -1,4 +1,4 @@
-"""How much glass-coloured space each class's labels include, and what a map makes of that."""
+"""How much glass-coloured space each class's labels include, and which space a map leaves empty."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,8 @@ import numpy as np
 from tissuefit.common.types import Bools, Floats, Pixels
 from tissuefit.data.label_raster import UNLABELLED
 
-#: Grey levels of a pixel's darkest channel, above which it is pale, and as bright as glass.
+#: A pixel is pale if its darkest channel is above the first grey level, and as bright as glass if
+#: it is above the second.
 PALE_BRIGHTNESS, GLASS_BRIGHTNESS = 150, 200
 #: Labels are sparse where they cover less than this share of the stained tissue.
 SPARSE_BELOW = 0.5
@@ -18,7 +19,8 @@ _EMPTY_ABOVE = 0.3
 _GLASS_TINT = 25
 #: In microns: the least width of a fat cell's inside, and of a large lumen.
 _SPACE_WIDTH, _WIDE_SPACE_WIDTH = 13, 91
-#: Shares of a class's labels. With the first in spaces it is made of space, as fat is.
+#: Shares of a class's labelled pixels that lie in spaces. Above ``_MOSTLY_SPACE``, the class is
+#: made of space, as fat is.
 _MOSTLY_SPACE, _SOME_SPACE, _SOME_WIDE_SPACE = 0.35, 0.015, 0.005
 
 
@@ -42,7 +44,7 @@ class SpaceCounts:
     def of(
         cls, images: Iterable[tuple[Pixels, Pixels]], classes: int, mpp: float = 1
     ) -> SpaceCounts:
-        """From pairs of an image and its labels, at the dense head's microns per pixel."""
+        """Count over pairs of an image and its labels. ``mpp`` is the dense head's scale."""
         widths = [max(round(microns / mpp), 2) for microns in (_SPACE_WIDTH, _WIDE_SPACE_WIDTH)]
         counts = np.zeros((4, UNLABELLED + 1))
         for pixels, labels in images:
@@ -67,7 +69,7 @@ class SpaceCounts:
         return SpaceCounts(*(own @ placing for own in vars(self).values()))
 
     def without_wide_spaces(self) -> SpaceCounts:
-        """For loose patches, which are too small to show how wide a space is."""
+        """The counts with no wide spaces, for patches too small to show how wide a space is."""
         return replace(self, in_wide_spaces=np.zeros_like(self.labelled))
 
     @property

@@ -61,7 +61,7 @@ def kernel(kind: str, gamma: float, first: Floats, second: Floats) -> Floats:
 
 
 def one_against_rest(decisions: Floats, classes: int) -> Floats:
-    """Each class's wins over the others, with the margins added only so far as to settle ties."""
+    """Class scores from one-against-one decisions: votes, with margins to break ties."""
     pairs = np.array(list(combinations(range(classes), 2)))
     first, second = np.eye(classes)[pairs.T]
     wins = (decisions >= 0) @ first + (decisions < 0) @ second
@@ -70,7 +70,7 @@ def one_against_rest(decisions: Floats, classes: int) -> Floats:
 
 
 def _forest(head: ArrayHead, rows: Floats) -> Floats:
-    """A node that is not negative is a split. Leaf ``n`` is written ``~n``."""
+    """A forest's log probabilities. A node from 0 up is a split, and leaf ``n`` is ``~n``."""
     trees = head.arrays
     nodes = np.tile(trees["roots"], (len(rows), 1))
     samples, columns = np.nonzero(nodes >= 0)
@@ -91,8 +91,10 @@ def _neighbours(head: ArrayHead, rows: Floats) -> Floats:
 
 def _bayes(head: ArrayHead, rows: Floats) -> Floats:
     classes = zip(head.arrays["means"], head.arrays["variances"], strict=True)
-    surprise = [((rows - mean) ** 2 / spread + np.log(spread)).sum(1) for mean, spread in classes]
-    return np.asarray(np.log(head.arrays["priors"]) - np.column_stack(surprise) / 2)
+    deviances = [
+        ((rows - mean) ** 2 / variance + np.log(variance)).sum(1) for mean, variance in classes
+    ]
+    return np.asarray(np.log(head.arrays["priors"]) - np.column_stack(deviances) / 2)
 
 
 def _svm(head: ArrayHead, rows: Floats) -> Floats:

@@ -35,8 +35,10 @@ class OODDetector:
         The distance alone would be large for any rare tissue, and the angle for any ordinary one.
         """
         scaled = (features - self.mean) / self.scale
-        residual, length = (np.square(part).sum(-1) for part in (self.off_axes(scaled), scaled))
-        return np.asarray(residual / np.sqrt(length + TINY))
+        residual_sq, length_sq = (
+            np.square(part).sum(-1) for part in (self.off_axes(scaled), scaled)
+        )
+        return np.asarray(residual_sq / np.sqrt(length_sq + TINY))
 
     def off_axes(self, scaled: Floats) -> Floats:
         """The residual of standardised features after their projection onto the axes."""

@@ -12,7 +12,8 @@ from tissuefit.common.progress import progress
 from tissuefit.common.types import Floats
 
 _BLOCK_ROWS = 2048
-#: From this many samples and features, a minority of the axes is found by iterating, in float32.
+#: With at least this many samples and features, subspace iteration in float32 is used, provided
+#: that fewer than half of the axes are wanted.
 ITERATE_FROM = 6000
 _SPARE_AXES = 0.2
 
@@ -68,8 +69,8 @@ class PCA:
             symmetric = _scatter(matrix)
         with progress("Finding the principal axes"):
             values, vectors = (_iterated if iterate else _exact)(symmetric, count)
-        noise = np.finfo(values.dtype).eps * (1 if iterate else size)
-        first = len(values) - min(count, int(np.count_nonzero(values > values[-1] * noise)))
+        tolerance = np.finfo(values.dtype).eps * (1 if iterate else size)
+        first = len(values) - min(count, int(np.count_nonzero(values > values[-1] * tolerance)))
         self.values: Floats = values[first:].astype(float)
         self._vectors = np.ascontiguousarray(vectors[:, first:])
 
@@ -110,19 +111,22 @@ def _scatter(matrix: CentredMatrix) -> Floats:
 def _exact(lower: Floats, count: int) -> tuple[Floats, Floats]:
     size = len(lower)
     # Finding a subset is slower than finding all, unless the subset is small.
-    how = {"subset_by_index": (size - count, size - 1)} if count < size / 4 else {"driver": "evd"}
-    values, vectors = scipy.linalg.eigh(lower, overwrite_a=True, check_finite=False, **how)
+    options = (
+        {"subset_by_index": (size - count, size - 1)} if count < size / 4 else {"driver": "evd"}
+    )
+    values, vectors = scipy.linalg.eigh(lower, overwrite_a=True, check_finite=False, **options)
     return values, vectors
 
 
 def _iterated(lower: Floats, count: int) -> tuple[Floats, Floats]:
-    """Subspace iteration (Halko et al. 2011). Only the least of the axes are approximate."""
+    """Subspace iteration (Halko et al. 2011). Only the axes of least variance are approximate."""
+    # ``times(basis)`` multiplies the symmetric matrix by the basis.
     times = partial(scipy.linalg.blas.ssymm, 1.0, lower, lower=True)
     shape = round(count * (1 + _SPARE_AXES)), len(lower)
     basis = np.random.default_rng(0).standard_normal(shape, np.float32).T
     # Between the two rounds, LU keeps the columns apart at a third of QR's cost.
     basis = scipy.linalg.lu(times(basis), permute_l=True, overwrite_a=True, check_finite=False)[0]
     basis = scipy.linalg.qr(times(basis), overwrite_a=True, mode="economic", check_finite=False)[0]
-    small = basis.T @ times(basis)
-    values, vectors = _exact(small, len(small))
+    projected = basis.T @ times(basis)
+    values, vectors = _exact(projected, len(projected))
     return values, basis @ vectors

@@ -1,6 +1,6 @@
 """Ridge regression onto one-hot or fractional labels, solved along the features' principal axes.
 
-There, the fit, the choice of ridge and every leave-one-out score are closed forms.
+Along those axes, the fit, the choice of penalty and every leave-one-out score have closed forms.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from tissuefit.heads.pca import PCA, CentredMatrix
 
 
 class RidgeSolution(NamedTuple):
-    """``X @ weights + bias`` estimates the labels less their mean, as ``left_out`` does."""
+    """A fitted ridge. ``X @ weights + bias`` and ``left_out`` both estimate the centred labels."""
 
     weights: Floats
     bias: Floats
@@ -24,7 +24,7 @@ class RidgeSolution(NamedTuple):
 
 
 def default_ridges(features: int) -> Floats:
-    """Ridges worth trying on standardised features."""
+    """The penalties to try on this many standardised features."""
     return features * np.logspace(-3, 1, 13)
 
 
@@ -39,15 +39,15 @@ def solve_ridge(
     """Regress on the first ``components`` axes, with the ridge that cross-validates best.
 
     Generalised cross-validation depends only on the data's scatter and moments. So a head that is
-    given more data later, through a summary, chooses the ridge that a fresh fit would.
+    updated through its sufficient statistics chooses the penalty that a fresh fit would.
     """
     targets = labels - labels.mean(0)
     pca = PCA(matrix, components)
     values, moments = pca.values, pca.moments(targets)
-    kept = values[:, None] / (values[:, None] + ridges)  # (axes, ridges)
-    fitted = (moments**2).sum(1) / values
-    errors = max(np.sum(targets**2) - fitted.sum(), 0) + fitted @ (1 - kept) ** 2
-    ridge = ridges[np.argmin(errors / np.maximum(len(targets) - 1 - kept.sum(0), 1e-9) ** 2)]
+    shrinkage = values[:, None] / (values[:, None] + ridges)  # (axes, ridges)
+    explained = (moments**2).sum(1) / values
+    errors = max(np.sum(targets**2) - explained.sum(), 0) + explained @ (1 - shrinkage) ** 2
+    ridge = ridges[np.argmin(errors / np.maximum(len(targets) - 1 - shrinkage.sum(0), 1e-9) ** 2)]
 
     solution, left_out = moments / (values[:, None] + ridge), np.empty_like(targets)
     for rows, projected in pca.projections():

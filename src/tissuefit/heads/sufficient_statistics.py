@@ -29,13 +29,14 @@ class SufficientStatistics:
 
     @classmethod
     def of(cls, features: Floats, labels: Ints) -> SufficientStatistics:
-        """``labels`` numbers the classes from 0, and each occurs."""
+        """Compute the statistics. ``labels`` numbers the classes from 0, and each one occurs."""
         counts = np.bincount(labels)
         firsts = np.unique(labels, return_index=True)[1]
         means = np.zeros((len(counts), features.shape[1]))
         np.add.at(means, labels, features)
         means /= counts[:, None]
-        # A class of n varies in n - 1 directions. With this shift, its first sample is not needed.
+        # A class of n samples varies in n - 1 directions. Around this shifted centre, the other
+        # samples have the class's whole scatter, so the first one can be left out.
         centres = means + (features[firsts] - means) / (np.sqrt(counts)[:, None] + 1)
         rest, factor = np.setdiff1d(np.arange(len(labels)), firsts), means[:0]
         for start in range(0, len(rest), _BLOCK_ROWS):

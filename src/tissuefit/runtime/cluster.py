@@ -60,9 +60,10 @@ class Cluster(Workers):
     ) -> Generator[tuple[int, Result | TissuefitError]]:
         client, waiting, ended = self._client, deque(enumerate(jobs)), threading.Event()
         running: dict[Any, tuple[int, str]] = {}
-        # As a task, it outlives the workers that hold it. Each keeps one copy, compiled once.
-        with warnings.catch_warnings(action="ignore"):  # That a bundled model is large.
-            held = client.submit(_unwrap, _Wrapped(shared), VERSION, pure=False)
+        # Submitted as a task, the shared value survives the loss of the workers that hold it. Each
+        # worker keeps one copy, and so compiles it once.
+        with warnings.catch_warnings(action="ignore"):  # Dask warns that a bundled model is large.
+            shared_future = client.submit(_unwrap, _Wrapped(shared), VERSION, pure=False)
         problem = f"The cluster at {client.scheduler.address} failed"
         remedy = (
             f"Check that it runs, with tissuefit {VERSION} on every worker, and run this again."
@@ -75,21 +76,24 @@ class Cluster(Workers):
                         index, job = waiting.popleft()
                         place = {"workers": [worker], "allow_other_workers": True, "pure": False}
                         future = client.submit(
-                            _run, work, held, _Wrapped(job), is_command_line(), **place
+                            _run, work, shared_future, _Wrapped(job), is_command_line(), **place
                         )
                         running[future] = index, worker
                         future.add_done_callback(lambda _: ended.set())
                     ended.wait(_POLL_SECONDS)
                     ended.clear()
-                    done = [(f, _outcome(f, held)) for f in running if f.done()]
+                    done = [(f, _outcome(f, shared_future)) for f in running if f.done()]
                 for future, outcome in done:
                     yield running.pop(future)[0], outcome
         finally:
             with suppress(Exception):
-                client.cancel([held, *running])
+                client.cancel([shared_future, *running])
 
     def _workers(self) -> set[str]:
-        """Wait for the first worker as long as a queue takes, but not for ever for a later one."""
+        """The addresses of the workers. If there is none, wait for one.
+
+        The first worker may be in a queue, so that wait has no limit. A later wait times out.
+        """
         if not self._client.nthreads():
             _log.info("Waiting for a worker to join the cluster")
         deadline = time.monotonic() + (_DESERTED_SECONDS if self._has_had_workers else math.inf)
@@ -125,22 +129,22 @@ def _run(
     with (
         _ONE_JOB,
         command_line_messages(for_command_line),
-        warnings.catch_warnings(record=True, action="always") as remarks,
+        warnings.catch_warnings(record=True, action="always") as caught,
     ):
         limit_cores(min(distributed.get_worker().state.nthreads, usable_cores()))
         result = run_job(work, shared.content, job.content)
-    return _Wrapped(result), [str(r.message) for r in remarks if r.category is UserWarning]
+    return _Wrapped(result), [str(r.message) for r in caught if r.category is UserWarning]
 
 
 def _outcome(future: Any, held: Any) -> Any:
     try:
-        result, remarks = future.result()
+        result, messages = future.result()
     except distributed.KilledWorker as error:
-        held.result()  # If that is what failed, every job would.
+        held.result()  # Raises if the shared value failed, as every job would then fail.
         return TissuefitError(
             f"A job stopped each worker that tried it ({short_reason(error)}). "
             "Give them more memory."
         )
-    for remark in remarks:
-        warnings.warn(remark, stacklevel=2)
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
     return result.content

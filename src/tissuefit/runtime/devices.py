@@ -1,4 +1,4 @@
-"""Choosing where a program runs. PyTorch takes seconds to import, so only a GPU triggers it."""
+"""Choosing where a program runs. PyTorch is slow to import, so it is loaded only if needed."""
 
 import platform
 import re

@@ -31,14 +31,17 @@ def working_gpus(device: str) -> list[torch.device]:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """Only CUDA's own allocator has an exception for it. MPS and cuDNN say it in words."""
+    """Whether an error means that memory ran out.
+
+    Only CUDA's own allocator has an exception type for it. MPS and cuDNN say so in the message.
+    """
     words = "out of memory", "ALLOC_FAILED"
     return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
 
 
 @cache
 def _computes(name: str) -> bool:
-    """PyTorch lists a card that is too old for it, and fails only at the first calculation."""
+    """Whether a test calculation works. PyTorch also lists cards that are too old for it."""
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.ones(2, device=name).sum().item()

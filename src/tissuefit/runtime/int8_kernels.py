@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 
 def for_this_cpu(graph: nn.Module) -> nn.Module:
-    """An int8 graph, changed in place where that gives the same features sooner."""
+    """Rewrite an int8 graph's linear layers in place as convolutions, if the CPU lacks VNNI."""
     capabilities = torch.cpu.get_capabilities()
     if not (capabilities.get("avx_vnni") or capabilities.get("avx512_vnni")):
         for layer in graph.modules():

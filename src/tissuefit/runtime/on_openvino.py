@@ -59,7 +59,7 @@ class OpenVinoRunner:
         """``keep`` must copy what it keeps of a feature map, as that memory is used again."""
         # Twice as many requests as run at once, so that no core waits for Python.
         depth = 2 * self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        is_alone = usable_cores() == 1
+        has_one_core = usable_cores() == 1
         running: deque[tuple[ov.InferRequest, int]] = deque()
 
         def finish(request: ov.InferRequest, count: int) -> list[Kept]:
@@ -75,7 +75,7 @@ class OpenVinoRunner:
                 np.stack(batch, out=request.get_input_tensor().data[: len(batch)])
                 request.start_async()
                 running.append((request, len(batch)))
-                if is_alone:  # Going on now would take a second core.
+                if has_one_core:  # Preparing the next batch now would use a second core.
                     request.wait()
                 yield from done
             for request, count in running:
@@ -83,7 +83,7 @@ class OpenVinoRunner:
 
 
 def compile_encoder(program: Program, ceiling: str | None) -> OpenVinoRunner:
-    """Compile at the fastest precision that gives PyTorch's features, or load that result."""
+    """Compile at the fastest precision that gives PyTorch's features, or load from the cache."""
     offered = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     floats = ["bf16", "f32"] if "BF16" in offered and ceiling != "f32" else ["f32"]
     x86 = platform.machine().lower() in {"x86_64", "amd64"}
@@ -108,7 +108,7 @@ def compile_encoder(program: Program, ceiling: str | None) -> OpenVinoRunner:
 
 
 def compile_decoder(network: DecoderProgram) -> CompiledDecoder:
-    """Compile in float32 with every core on one call, or load that result."""
+    """Compile in float32, with all the cores working on each call, or load from the cache."""
     shapes = [array.shape for array in network.inputs]
     file = cache.entry_path(".f32.blob", network.identity, shapes, *_platform())
     settings = _throughput() | {"NUM_STREAMS": "1", "INFERENCE_PRECISION_HINT": "f32"}
@@ -167,7 +167,10 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
 
 
 def _throughput() -> dict[str, object]:
-    """A request on each core. Unpinned, so that two runs on one machine do not take the same."""
+    """Settings for one request on each core.
+
+    Threads are not pinned, so that two runs on one computer do not take the same cores.
+    """
     count = usable_cores()
     return {"NUM_STREAMS": str(count), "INFERENCE_NUM_THREADS": count, "ENABLE_CPU_PINNING": False}
 

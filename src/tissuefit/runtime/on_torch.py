@@ -42,7 +42,7 @@ def compile_encoder(program: Program, device: str) -> TorchRunner:
 
 
 def compile_decoder(network: DecoderProgram, device: str) -> CompiledDecoder:
-    """Run on the first of the devices."""
+    """Compile a decoder for the first of the devices."""
     place = _places(device)[0]
     module = network.build().to(place)
 
@@ -59,10 +59,10 @@ def _places(device: str) -> list[torch.device]:
 
 
 class TorchRunner:
-    """Batches go to the devices in turn, and each is prepared while the last ones run.
+    """Runs an encoder in PyTorch, sending batches to the devices in turn.
 
-    It uses the first of the ``halves``, or else float32, that gives the features of the CPU.
-    When memory runs out, it halves its batches.
+    Each batch is prepared while earlier ones run. The precision is the first of ``halves``, or else
+    float32, that reproduces the CPU's features. When memory runs out, the batch size is halved.
     """
 
     def __init__(
@@ -138,7 +138,7 @@ class TorchRunner:
         return launched
 
     def _launch(self, batch: list[Pixels], graph: torch.nn.Module, matrix: Tensor) -> _Launched:
-        """On CUDA nothing here waits."""
+        """Start encoding a batch. On CUDA this returns without waiting for the result."""
         is_cuda = self._kind == "cuda"
         pixels = torch.empty((len(batch), *batch[0].shape), dtype=torch.uint8, pin_memory=is_cuda)
         np.stack(batch, out=pixels.numpy())

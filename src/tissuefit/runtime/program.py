@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-#: How far quicker features may lie from PyTorch's, relative to the spread between patches.
+#: How far a compiled graph's features may lie from those of float32 PyTorch, relative to the spread
+#: between patches.
 TOLERANCE = 0.2
 
 

@@ -25,7 +25,7 @@ class _Header(NamedTuple):
 
 
 def is_dicom(path: Path) -> bool:
-    """By its suffix or, as DICOM files often have none, by its first bytes."""
+    """Whether a file is DICOM, by its suffix or its first bytes. Many have no suffix."""
     if path.suffix.lower() == ".dcm":
         return True
     with suppress(OSError):
@@ -38,7 +38,7 @@ def is_dicom(path: Path) -> bool:
 def series_in(folder: Path) -> list[list[Path]]:
     """The DICOM files of a folder, by series and in name order.
 
-    A file that is too damaged to name its series joins the folder's only one, if there is one.
+    If the folder has just one series, any file too damaged to name its series is added to it.
     """
     series = defaultdict(list)
     for file in filter(is_dicom, list_folder(folder)):
@@ -70,7 +70,7 @@ def _header(path: Path) -> _Header:
 
 @lru_cache(100_000)
 def _read_header(path: Path, modified: int, length: int) -> _Header:
-    """``modified`` and ``length`` keep the cache from answering for a file that has changed."""
+    """Read a header. ``modified`` and ``length`` invalidate the cache when the file changes."""
     import pydicom
 
     header = _Header()

@@ -15,8 +15,8 @@ TINT = 10
 GLASS_BRIGHTNESS, _GLASS_TINT, _GLASS_UNEVENNESS = 150, 40, 6
 #: Some scanners fill what they skip with black, which is darker than any stain.
 BLACK = 6
-#: Even the densest stain is brighter than the first on average, and than the second in every
-#: channel of most pixels. A fluorescent dye is dark in at least one channel.
+#: A brightfield scan has a mean above ``_DARK_FIELD``, or else most of its scanned pixels are above
+#: ``_DENSEST_STAIN`` in every channel. A fluorescent dye is dark in at least one channel.
 _DARK_FIELD, _DENSEST_STAIN = 40, 80
 #: A shadow is brighter than black ink, and yellowed glass absorbs less blue than DAB does.
 _SHADOW_BRIGHTNESS, _YELLOWEST = 120, 70
@@ -45,19 +45,20 @@ def glass_colour(overview: Pixels) -> list[int]:
 def find_discoloured(overview: Pixels, glass: list[int], microns_per_pixel: float) -> Bools:
     """Glass that is yellowed or in shadow: wide, even areas that are yellow or grey."""
     planes = cv2.split(overview)
+    # How much darker than glass each channel is.
     red, green, blue = (
         level - plane.astype(np.int16) for plane, level in zip(planes, glass, strict=True)
     )
     # Haematoxylin and eosin both absorb more green than blue.
-    has_its_colour = (
+    is_yellow_or_grey = (
         (np.maximum(red, green) - blue <= TINT // 2)
         & (blue - red <= _YELLOWEST)
         & (planes[2] > _SHADOW_BRIGHTNESS)
     )
     is_even = cv2.morphologyEx(planes[1], cv2.MORPH_GRADIENT, NEIGHBOURS) <= _GLASS_UNEVENNESS
-    width = disc(_DISCOLOURED_MICRONS / microns_per_pixel)
-    wide = cv2.morphologyEx((has_its_colour & is_even).view(np.uint8), cv2.MORPH_OPEN, width)
-    return np.asarray((cv2.dilate(wide, NEIGHBOURS) > 0) & has_its_colour)
+    kernel = disc(_DISCOLOURED_MICRONS / microns_per_pixel)
+    wide = cv2.morphologyEx((is_yellow_or_grey & is_even).view(np.uint8), cv2.MORPH_OPEN, kernel)
+    return np.asarray((cv2.dilate(wide, NEIGHBOURS) > 0) & is_yellow_or_grey)
 
 
 def check_brightfield(path: SlideSource, pixels: Pixels) -> None:
@@ -76,11 +77,14 @@ def check_brightfield(path: SlideSource, pixels: Pixels) -> None:
 
 
 def _has_false_colours(colours: Pixels) -> bool:
-    """White is salmon if YCbCr is read as RGB, and magenta if RGB is read as YCbCr."""
+    """Whether the colour space was decoded wrongly, judged by what should be white.
+
+    White turns salmon if YCbCr is read as RGB, and magenta if RGB is read as YCbCr.
+    """
     if not len(colours) or np.mean(colours.min(1) > 190) > 0.001:
         return False
-    brightness = colours[:, 0].astype(int) - colours[:, 1]
-    red, green, blue = np.median(colours[brightness >= np.percentile(brightness, 98)], axis=0)
+    red_excess = colours[:, 0].astype(int) - colours[:, 1]
+    red, green, blue = np.median(colours[red_excess >= np.percentile(red_excess, 98)], axis=0)
     is_salmon = red > 200 and abs(green - 128) < 10 and abs(blue - 128) < 12
     return bool(is_salmon or min(red, blue) > 250)
 

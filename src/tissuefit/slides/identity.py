@@ -1,4 +1,4 @@
-"""What makes a slide the same slide: its content first, and then its place."""
+"""Recognising a slide again, by its content and by its location."""
 
 import hashlib
 import os
@@ -16,13 +16,13 @@ _SAMPLES, _SAMPLE_BYTES = 32, 1 << 17
 
 
 class SlideIdentity(NamedTuple):
-    """What a result records of its slide. Places are hashes, so it shows no path.
+    """What a result records of its slide. Locations are hashed, so that it reveals no path.
 
     Attributes:
         file: The file's name.
-        fingerprint: Of its content, or None if it could not be opened.
-        place: Where the file lay.
-        folders: The folder that held it, and then each folder above that.
+        fingerprint: A hash of its content, or None if it could not be opened.
+        place: A hash of the file's path.
+        folders: Hashes of the folder that held it, and then of each folder above that.
     """
 
     file: str
@@ -72,7 +72,10 @@ def place_of(path: Path) -> str:
 def find_gone(
     earlier: Mapping[str, SlideIdentity], slides: Collection[Path], searched: Iterable[Path]
 ) -> set[str]:
-    """The earlier slides that are missing from the folders of these, or from those searched."""
+    """The names of the earlier slides whose files are no longer there.
+
+    Only the folders that hold ``slides``, and the ``searched`` folders, are checked.
+    """
     places = set(map(place_of, slides))
     roots = {_hash(os.path.abspath(folder)) for folder in searched}
     beside = {_hash(os.path.abspath(path.parent)): path.parent for path in slides}
@@ -94,7 +97,7 @@ def recognise(
     *,
     rescans: bool,
 ) -> dict[Path, str]:
-    """For each slide that is one of the ``earlier`` ones, that one's name. None is used twice.
+    """Match slides to the names of the ``earlier`` ones. No name is used twice.
 
     A slide is known by its place and content together, or else by its content, if it has kept its
     file name or its earlier file is ``gone``.

@@ -40,12 +40,15 @@ def find_ink(overview: Pixels, microns_per_pixel: float, stains: Collection[str]
 
 
 def inks_that_are_stains(classes: Iterable[Iterable[Pixels]]) -> tuple[InkColour, ...]:
-    """The colours that some class has, such as a trichrome's blue. Patches are overview-sized."""
+    """The ink colours that are common in some class's patches, such as a trichrome's blue.
+
+    ``classes`` holds each class's patches, at the resolution of an overview.
+    """
     found = set()
     for patches in classes:
         shares = [[mask.mean() for mask in _colours(patch)[0].values()] for patch in patches]
-        typical: Any = np.mean(shares, 0) > _STAIN_SHARE if shares else []
-        found |= {colour for colour, has in zip(INK_COLOURS, typical, strict=False) if has}
+        is_common: Any = np.mean(shares, 0) > _STAIN_SHARE if shares else []
+        found |= {colour for colour, common in zip(INK_COLOURS, is_common, strict=False) if common}
     return tuple(sorted(found))
 
 
@@ -57,7 +60,10 @@ def _colours(overview: Pixels) -> tuple[dict[InkColour, Bools], Bools]:
     # Stain leaves light between the cells, and ink does not.
     brightest_red = cv2.dilate(planes[0], NEIGHBOURS)
     greener, bluer = green - red, blue - red
-    most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    most, least = (
+        np.maximum(np.maximum(red, green), blue),
+        np.minimum(np.minimum(red, green), blue),
+    )
     neutral = most - least <= 25
     colours: dict[InkColour, Bools] = {
         "black": neutral & ((most <= 60) | (even & (most <= 120))),

@@ -16,7 +16,7 @@ def disc(diameter: float) -> Pixels:
 
 
 def spread(seeds: Bools, allowed: Bools, distance: float) -> Bools:
-    """Grow seeds by this many pixels, along allowed ones only."""
+    """Grow the seeds by ``distance`` pixels, through ``allowed`` pixels only."""
     grown = seeds.view(np.uint8)
     for _ in range(min(round(distance), MAX_RADIUS)):
         grown = np.asarray(cv2.dilate(grown, NEIGHBOURS), np.uint8) & allowed.view(np.uint8)

@@ -20,7 +20,8 @@ GLASS_GREY = 242
 _FORMATS = ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
 #: Slide files that Pillow would open, only to show a preview or one channel.
 _CONTAINERS = frozenset({".bif", ".mrxs", ".ndpi", ".qptiff", ".scn", ".svs", ".vsi"})
-#: Of 255. A 16-bit file that stays below this holds 8 to 14 bits, and would read as dark.
+#: On a scale to 255. A 16-bit file whose maximum is below this really holds 8 to 14 bits, and would
+#: be read as dark.
 _LEAST_16_BIT_PEAK = 64
 
 
@@ -45,17 +46,17 @@ def to_rgb(image: Image.Image) -> Pixels:
     name = getattr(image, "filename", "") or "The image"
     if getattr(image, "is_animated", False) and len(image.getbands()) == 1:
         raise TissuefitError(f"{name}: is a stack of grey images. Save it as one 8-bit RGB image.")
-    deep = 16 in getattr(image, "tag_v2", {}).get(BITSPERSAMPLE, ())
+    is_16_bit = 16 in getattr(image, "tag_v2", {}).get(BITSPERSAMPLE, ())
     if image.mode.startswith("I;16"):
-        deep, image = True, Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode in {"I", "F"} or (deep and np.asarray(image).max() < _LEAST_16_BIT_PEAK):
+        is_16_bit, image = True, Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode in {"I", "F"} or (is_16_bit and np.asarray(image).max() < _LEAST_16_BIT_PEAK):
         raise TissuefitError(f"{name}: its pixel values' range is unclear. Save it as 8-bit RGB.")
     if image.mode == "RGBA" and (rgba := np.asarray(image))[..., 3].min() == 255:
         return np.asarray(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB))
     if image.has_transparency_data:
-        above = image if image.mode == "RGBA" else image.convert("RGBA")
-        image = Image.new("RGB", above.size, "white")
-        image.paste(above, mask=above)
+        foreground = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", foreground.size, "white")
+        image.paste(foreground, mask=foreground)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 

@@ -1,4 +1,4 @@
-"""Between masks and polygons, exactly: a pixel is inside if its centre is."""
+"""Converting between masks and polygons. A pixel is inside a polygon if its centre is."""
 
 from typing import Any
 
@@ -15,7 +15,11 @@ Window = tuple[slice, slice]
 def rasterise(
     area: Area, pixel_size: tuple[float, float], shape: tuple[int, ...]
 ) -> tuple[Window, Bools]:
-    """The part of a mask of this shape that an area's bounds span, and which of it is inside."""
+    """Rasterise an area onto a mask of this shape.
+
+    Returns the window of the mask that the area's bounds span, and which pixels of that window are
+    inside the area.
+    """
     return fill(edges_of(area) / pixel_size, shape)
 
 
@@ -28,18 +32,21 @@ def edges_of(area: Area) -> Floats:
 
 
 def fill(edges: Floats, shape: tuple[int, ...]) -> tuple[Window, Bools]:
-    """As ``rasterise``, from edges in the mask's pixels. Those that cross no row may be absent."""
+    """Like ``rasterise``, but from edges that are given in the mask's pixels.
+
+    Edges that cross no row of the mask may be left out.
+    """
     if not len(edges):
         return (slice(0, 0), slice(0, 0)), np.zeros((0, 0), bool)
     edges = edges - 0.5
-    cells = np.ceil(edges).astype(int).clip(0, shape[1::-1])
-    (left, right), (top, bottom) = ((axis.min(), axis.max()) for axis in cells.T)
+    end_pixels = np.ceil(edges).astype(int).clip(0, shape[1::-1])
+    (left, right), (top, bottom) = ((axis.min(), axis.max()) for axis in end_pixels.T)
     # Each edge flips every pixel to its right, on each row whose centre it crosses.
-    counts = np.abs(cells[:, 1, 1] - cells[:, 0, 1])
-    owners = np.repeat(np.arange(len(counts)), counts)
-    rows = np.minimum(*cells[:, :, 1].T)[owners] + np.arange(len(owners))
-    rows -= (counts.cumsum() - counts)[owners]
-    (x, y), (dx, dy) = edges[owners, 0].T, (edges[:, 1] - edges[:, 0])[owners].T
+    counts = np.abs(end_pixels[:, 1, 1] - end_pixels[:, 0, 1])
+    edge_indices = np.repeat(np.arange(len(counts)), counts)
+    rows = np.minimum(*end_pixels[:, :, 1].T)[edge_indices] + np.arange(len(edge_indices))
+    rows -= (counts.cumsum() - counts)[edge_indices]
+    (x, y), (dx, dy) = edges[edge_indices, 0].T, (edges[:, 1] - edges[:, 0])[edge_indices].T
     columns = np.ceil(x + (rows - y) * dx / dy).astype(int).clip(left, right)
     flips = np.zeros((bottom - top, right - left + 1), np.uint8)
     np.bitwise_xor.at(flips, (rows - top, columns - left), 1)
@@ -49,23 +56,24 @@ def fill(edges: Floats, shape: tuple[int, ...]) -> tuple[Window, Bools]:
 
 def polygons(region: Bools) -> Any:
     """An array of valid polygons along the outer edges of a region's pixels."""
-    drawn = _trace(region)
+    traced = _trace(region)
     # Pixels that meet only at a corner make a ring touch itself.
-    touching = ~shapely.is_valid(drawn)
-    drawn[touching] = repair(drawn[touching])
-    return shapely.get_parts(drawn)
+    self_touching = ~shapely.is_valid(traced)
+    traced[self_touching] = repair(traced[self_touching])
+    return shapely.get_parts(traced)
 
 
 def thinned(region: Bools, max_corners: int) -> tuple[Bools, int]:
-    """Every ``step``-th pixel, with the least step whose outline has few enough corners.
+    """Subsample a region with the smallest step that leaves at most ``max_corners`` corners.
 
-    Unlike smoothing, this favours neither a class nor what is around it, and so keeps its area.
+    Returns the subsampled region and the step. Unlike smoothing, subsampling favours neither a
+    class nor its surroundings, and so keeps the class's area.
     """
     step = 1
     while True:
         coarse = region[step // 2 :: step, step // 2 :: step]
-        rising = coarse[1:] ^ coarse[:-1]
-        if np.count_nonzero(rising[:, 1:] ^ rising[:, :-1]) <= max_corners:
+        row_changes = coarse[1:] ^ coarse[:-1]
+        if np.count_nonzero(row_changes[:, 1:] ^ row_changes[:, :-1]) <= max_corners:
             return np.ascontiguousarray(coarse), step
         step += 1
 
@@ -77,11 +85,11 @@ def _trace(region: Bools) -> Any:
     # OpenCV traces pixel centres. At twice the size, each of those stands for one pixel corner.
     part = region[top : top + height, left : left + width].view(np.uint8)
     doubled = cv2.resize(part, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
-    contours, tree = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     corners = (np.concatenate(contours)[:, 0] + 1) // 2 + (left, top)
-    owners = np.repeat(np.arange(len(contours)), [len(contour) for contour in contours])
-    rings = shapely.remove_repeated_points(shapely.linearrings(corners, indices=owners))
-    parents = tree[0, :, 3]
+    ring_indices = np.repeat(np.arange(len(contours)), [len(contour) for contour in contours])
+    rings = shapely.remove_repeated_points(shapely.linearrings(corners, indices=ring_indices))
+    parents = hierarchy[0, :, 3]
     shells = np.where(parents < 0, np.arange(len(parents)), parents)
     order = np.lexsort((parents >= 0, shells))
     return shapely.polygons(rings[order], indices=np.unique(shells[order], return_inverse=True)[1])

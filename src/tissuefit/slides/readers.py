@@ -74,7 +74,7 @@ def stem_of(path: Path) -> str:
 
 
 def without_parts(files: Iterable[Path]) -> list[Path]:
-    """The files of one folder, with one for each DICOM series or Hamamatsu VMS slide.
+    """The files of one folder, keeping only one file of each DICOM series or Hamamatsu VMS slide.
 
     A QuPath project's pictures are left out too.
     """
@@ -84,10 +84,10 @@ def without_parts(files: Iterable[Path]) -> list[Path]:
         series = (
             [f for f in one_series if f in given] for one_series in dicom.series_in(first.parent)
         )
-        further = {file for one_series in series for file in one_series[1:]}
-        files = [file for file in files if file not in further]
-    wholes = tuple(str(file.with_suffix("")) for file in files if file.suffix.lower() == ".vms")
-    return [f for f in files if not (f.suffix.lower() == ".jpg" and str(f).startswith(wholes))]
+        other_parts = {file for one_series in series for file in one_series[1:]}
+        files = [file for file in files if file not in other_parts]
+    vms_stems = tuple(str(file.with_suffix("")) for file in files if file.suffix.lower() == ".vms")
+    return [f for f in files if not (f.suffix.lower() == ".jpg" and str(f).startswith(vms_stems))]
 
 
 def _finished(path: Path) -> Path:
@@ -101,14 +101,16 @@ def _open_tiff(path: Path, *, tiled: bool) -> Slide:
     levels = slide.layout.levels
     base = levels[0].pages[0]
     # The other readers start from the first page, and know nothing of OME's scale or pyramids.
-    conventional = base.index == 0 and not slide.is_ome and not base.subifds
-    marked = all(level.pages[0].is_reduced for level in levels[1:])
-    upright = base.planarconfig == 1 and base.tags.valueof("Orientation", 1) == 1
-    known = base.compression in _OPENSLIDE_COMPRESSIONS
-    if slide.readable and not (conventional and tiled and marked and upright and known):
+    is_plain_tiff = base.index == 0 and not slide.is_ome and not base.subifds
+    levels_marked = all(level.pages[0].is_reduced for level in levels[1:])
+    usual_layout = base.planarconfig == 1 and base.tags.valueof("Orientation", 1) == 1
+    known_codec = base.compression in _OPENSLIDE_COMPRESSIONS
+    if slide.readable and not (
+        is_plain_tiff and tiled and levels_marked and usual_layout and known_codec
+    ):
         return slide
     slide.close()
-    if not conventional:
+    if not is_plain_tiff:
         raise TissuefitError(f"{path}: its pixels are not 8-bit RGB. Export it as 8-bit RGB.")
     if tiled:
         return ScannerSlide(path, {level.size: level.downsample for level in levels})

@@ -10,7 +10,7 @@ from tissuefit.common.errors import TissuefitError
 #: From a 250x objective to a slide's smallest overview. 300 dpi is 85 mpp, and 72 dpi is 353.
 PLAUSIBLE_MPP = (0.02, 40.0)
 MAX_UPSAMPLING = 4
-#: Scales this close are one scale: resampling by so little would only blur the image.
+#: Scales within this relative difference count as equal, as resampling would only blur the image.
 SAME_SCALE = 0.02
 #: A stated scale this close to the file's is taken as a rounded form of it.
 AGREEMENT = 0.1

@@ -77,7 +77,7 @@ class Slide(ABC):
             )
 
     def read(self, box: Box, size: Size) -> Pixels:
-        """A box inside the slide as RGB of this size, from the coarsest level that is enough."""
+        """Read a box as RGB of this size, from the coarsest level that is fine enough."""
         needed = min((box[2] - box[0]) / size[0], (box[3] - box[1]) / size[1])
         # The margin lets a level of 4.0002 serve for 4.
         level = max(sum(downsample <= needed * 1.01 for downsample in self.downsamples) - 1, 0)
@@ -113,7 +113,11 @@ class Slide(ABC):
         return resample(pixels, size)
 
     def _salvage(self, level: int, left: int, top: int, size: Size) -> Pixels:
-        """Read tile by tile. A bad tile is made from the level below, or else noted as damaged."""
+        """Read a box tile by tile, after reading it whole has failed.
+
+        A bad tile is rebuilt from the next finer level. At full resolution it is recorded as
+        damaged and left white.
+        """
         pixels = np.full((size[1], size[0], 3), 255, np.uint8)
         downsample, (width, height) = self.downsamples[level], self._tile_size(level)
         shift_x, shift_y = (math.floor(edge / downsample) for edge in self.origin)

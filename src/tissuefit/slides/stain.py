@@ -1,4 +1,4 @@
-"""Stain normalisation: measuring a slide's colours, and moving them onto a model's."""
+"""Stain normalisation: measuring a slide's colours, and matching them to a model's."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -23,7 +23,7 @@ _PIXELS_PER_PATCH = 4096
 _LEAST_PIXELS = 1000
 #: Macenko et al. 2009: the optical density below which a pixel is glass, and the percentile.
 _BETA, _ALPHA = 0.15, 1
-#: In radians. Two stains that are closer than this are one.
+#: In radians. Two stain vectors that are closer than this count as one stain.
 _LEAST_ANGLE = 0.05
 _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
 
@@ -48,10 +48,10 @@ def check_stain_method(name: str) -> StainMethod:
 
 def measure(method: StainMethod, patches: Iterable[Pixels]) -> Stain | None:
     """One slide's stain, or None if its patches are blank or show only one stain."""
-    spread = [
+    samples = [
         flat[:: len(flat) // _PIXELS_PER_PATCH | 1] for p in patches for flat in [p.reshape(-1, 3)]
     ]
-    pixels = np.concatenate([np.empty((0, 3), np.uint8), *spread])
+    pixels = np.concatenate([np.empty((0, 3), np.uint8), *samples])
     pixels = pixels[(_DENSITY[pixels].mean(1) > _BETA) & pixels.any(1)]
     if len(pixels) < _LEAST_PIXELS:
         return None
@@ -62,13 +62,17 @@ def measure(method: StainMethod, patches: Iterable[Pixels]) -> Stain | None:
     second, first = np.linalg.eigh(densities.T @ densities)[1].T[1:]
     plane = np.array([first * np.sign(first.sum()), second])
     along, across = plane @ densities.T
-    ends = np.percentile(np.arctan2(across, along), [_ALPHA, 100 - _ALPHA])
-    if np.ptp(ends) < _LEAST_ANGLE:
+    extreme_angles = np.percentile(np.arctan2(across, along), [_ALPHA, 100 - _ALPHA])
+    if np.ptp(extreme_angles) < _LEAST_ANGLE:
         return None
-    vectors = np.column_stack([np.cos(ends), np.sin(ends)]) @ plane
+    vectors = np.column_stack([np.cos(extreme_angles), np.sin(extreme_angles)]) @ plane
     vectors = vectors[np.argsort(-vectors[:, 0])]  # Haematoxylin absorbs more red.
-    strong = np.percentile(densities @ np.linalg.pinv(vectors), 100 - _ALPHA, 0)
-    return _stain(method, vectors * strong[:, None]) if strong.min() > _BETA / 10 else None
+    concentrations = np.percentile(densities @ np.linalg.pinv(vectors), 100 - _ALPHA, 0)
+    return (
+        _stain(method, vectors * concentrations[:, None])
+        if concentrations.min() > _BETA / 10
+        else None
+    )
 
 
 def typical(stains: Sequence[Stain]) -> Stain:
@@ -84,7 +88,7 @@ def recolouring(source: Stain, target: Stain) -> Recolour:
 
 
 def _basis(stain: Stain) -> Floats:
-    """Whatever is neither stain, such as blood or pigment, passes through the third row."""
+    """The two stain vectors, and a third for the residual, such as blood or pigment."""
     other = np.cross(*stain.rows)
     return np.array([*stain.rows, other / np.maximum(np.linalg.norm(other), 1e-9)])
 
@@ -95,6 +99,7 @@ def _in_lab(table: Pixels, pixels: Pixels) -> Pixels:
 
 
 def in_density(matrix: Floats, pixels: Pixels) -> Pixels:
+    """Apply a 3 x 3 matrix to the pixels' optical densities, and convert back to RGB."""
     light = cv2.exp(cv2.transform(cv2.LUT(pixels, -_DENSITY), matrix))
     return np.asarray(cv2.addWeighted(light, 256, light, 0, -1, dtype=cv2.CV_8U))
 

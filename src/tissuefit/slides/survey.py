@@ -26,36 +26,36 @@ _MEMBRANE_MICRONS = 8
 
 
 class Survey(NamedTuple):
-    #: Spans the slide, with ``detail`` pixels along a patch's side.
+    #: The tissue mask of the whole slide, with ``detail`` pixels along a patch's side.
     tissue: Bools
     detail: int
     #: How many of the mask's pixels are under pen marks.
     ink: int
-    #: The slide at a size for looking at.
+    #: A thumbnail of the slide, for display.
     picture: Pixels
 
 
 def survey_slide(
     view: View, patch: Size, stains: Collection[str] = (), *, lumens: bool = False
 ) -> Survey:
-    """Reads the slide once.
+    """Find a slide's tissue and pen marks, and make its thumbnail. The slide is read once.
 
     Args:
         stains: The colours that are not to be taken for ink.
         lumens: Count wide spaces in and beside the tissue as a part of it.
     """
-    patches = math.prod(view.size) / math.prod(patch)
-    detail = max(min(MASK_PIXELS_PER_PATCH, math.isqrt(int(_MAX_MASK_PIXELS / patches))), 1)
-    pixel = math.sqrt(math.prod(patch)) / detail
-    size = math.ceil(view.size[0] / pixel), math.ceil(view.size[1] / pixel)
+    patch_count = math.prod(view.size) / math.prod(patch)
+    detail = max(min(MASK_PIXELS_PER_PATCH, math.isqrt(int(_MAX_MASK_PIXELS / patch_count))), 1)
+    mask_pixel = math.sqrt(math.prod(patch)) / detail
+    size = math.ceil(view.size[0] / mask_pixel), math.ceil(view.size[1] / mask_pixel)
 
     width, height = view.slide.size
     shrink = max(width, height) / float(np.clip(max(width, height), *_PICTURE_SIDES))
     picture_size = max(round(width / shrink), 1), max(round(height / shrink), 1)
-    microns = pixel * (view.model_mpp or _USUAL_MPP)
+    microns = mask_pixel * (view.model_mpp or _USUAL_MPP)
     # A coarse model's mask would not show the membranes of fat, so tissue is sought more finely.
-    most = min(pixel, math.sqrt(_MAX_MASK_PIXELS / math.prod(size)))
-    finer = max(int(min(microns / _MEMBRANE_MICRONS, most)), 1)
+    max_finer = min(mask_pixel, math.sqrt(_MAX_MASK_PIXELS / math.prod(size)))
+    finer = max(int(min(microns / _MEMBRANE_MICRONS, max_finer)), 1)
     fine_size = size[0] * finer, size[1] * finer
     pixels = overview(view.slide, max(fine_size, min(picture_size, view.slide.size)))
     check_brightfield(view.slide.source, pixels)
@@ -72,7 +72,7 @@ def survey_slide(
 def measure_stain(
     view: View, tissue: Bools, patch: Size, method: stain.StainMethod
 ) -> stain.Stain | None:
-    """From patches spread over the tissue, at the model's scale."""
+    """Measure a slide's stain from patches spread over its tissue, at the model's scale."""
     spots = np.flatnonzero(tissue)
     chosen = np.random.default_rng(0).choice(spots, min(stain.SAMPLE_PATCHES, len(spots)), False)
     centres = (np.column_stack(np.unravel_index(np.sort(chosen), tissue.shape))[:, ::-1] + 0.5) * (

@@ -1,4 +1,4 @@
-"""Telling tissue from glass and pen. In doubt it is tissue, for the model to judge."""
+"""Telling tissue from glass and pen. A doubtful pixel counts as tissue, for the model to judge."""
 
 from collections.abc import Collection
 from itertools import product
@@ -23,9 +23,10 @@ _FAINT_MEMBRANE, _FAINT_SHARE, _FAT_MICRONS = 3, 0.03, 240
 _NOISE_WEIGHT = 1.5
 #: Pale gaps up to this wide between tissue are fat cells or lumens, and belong to it.
 _GAP_MICRONS = 120
-#: A space that holds a disc of this width is bare glass, and no lumen.
+#: A space that holds a disc of this width is bare glass, and not a lumen.
 _OPEN_GLASS_MICRONS = 500
-#: A speck is dust if it is smaller than a square of the first side, and this far from any other.
+#: A speck is dust if it is smaller than a square of side ``_DUST_MICRONS``, and is
+#: ``_LONE_MICRONS`` away from any other.
 _DUST_MICRONS = 20
 _LONE_MICRONS = 30
 #: A grey line that is narrower than this is a hair, or the edge of a bubble or coverslip.
@@ -41,17 +42,17 @@ def find_tissue(
     """Which pixels of an overview are stained or are fat, and which are under a pen mark."""
     glass = glass_colour(overview)
     tissue, ink = np.zeros(overview.shape[:2], bool), np.zeros(overview.shape[:2], bool)
-    bare = np.subtract(glass, TINT).astype(float), np.full(3, 255.0)
+    glass_range = np.subtract(glass, TINT).astype(float), np.full(3, 255.0)
 
     def examine(corner: tuple[int, ...]) -> None:
         top, left = corner
-        near = overview[max(top - _REACH, 0) :, max(left - _REACH, 0) :]
-        near = near[: _BLOCK + _REACH + min(top, _REACH), : _BLOCK + _REACH + min(left, _REACH)]
-        if cv2.inRange(near, *bare).all():
+        area = overview[max(top - _REACH, 0) :, max(left - _REACH, 0) :]
+        area = area[: _BLOCK + _REACH + min(top, _REACH), : _BLOCK + _REACH + min(left, _REACH)]
+        if cv2.inRange(area, *glass_range).all():
             return
         inner = np.s_[min(top, _REACH) :, min(left, _REACH) :]
         for whole, part in zip(
-            (tissue, ink), _examine(near, glass, microns_per_pixel, stains), strict=True
+            (tissue, ink), _examine(area, glass, microns_per_pixel, stains), strict=True
         ):
             whole[top : top + _BLOCK, left : left + _BLOCK] = part[inner][:_BLOCK, :_BLOCK]
 
@@ -79,6 +80,7 @@ def find_wide_spaces(overview: Pixels, tissue: Bools, microns_per_pixel: float) 
 def _examine(
     overview: Pixels, glass: list[int], microns_per_pixel: float, stains: Collection[str]
 ) -> tuple[Bools, Bools]:
+    # How much darker than glass each channel is.
     red, green, blue = (
         level - np.minimum(plane, level)
         for plane, level in zip(cv2.split(overview), glass, strict=True)
@@ -87,10 +89,10 @@ def _examine(
     tinted = most - least > TINT
     stained = (tinted | (most > _DARKNESS)) & ~find_discoloured(overview, glass, microns_per_pixel)
 
-    thin = cv2.morphologyEx(most, cv2.MORPH_TOPHAT, NEIGHBOURS) > _MEMBRANE
+    membranes = cv2.morphologyEx(most, cv2.MORPH_TOPHAT, NEIGHBOURS) > _MEMBRANE
     black = cv2.inRange(overview, np.zeros(3), np.full(3, BLACK, float))
     scanned = cv2.dilate(black, NEIGHBOURS) == 0
-    marks = (stained | thin) & scanned
+    marks = (stained | membranes) & scanned
     if not marks.any():
         return marks, marks
     ink = find_ink(
@@ -130,9 +132,9 @@ def _pale_fat(overview: Pixels, pale: Bools, microns_per_pixel: float) -> Bools:
 
 
 def _without_grey_lines(tissue: Bools, tinted: Bools, microns_per_pixel: float) -> Bools:
-    width = disc(_LINE_MICRONS / microns_per_pixel)
-    wide = cv2.erode(tissue.view(np.uint8), width)
-    return np.asarray(tissue & (cv2.dilate(wide | tinted.view(np.uint8), width, iterations=2) > 0))
+    kernel = disc(_LINE_MICRONS / microns_per_pixel)
+    wide = cv2.erode(tissue.view(np.uint8), kernel)
+    return np.asarray(tissue & (cv2.dilate(wide | tinted.view(np.uint8), kernel, iterations=2) > 0))
 
 
 def _without_dust(marks: Bools, microns_per_pixel: float) -> Bools:

@@ -54,7 +54,7 @@ class View:
         return self.slide.size[0] / self.size[0], self.slide.size[1] / self.size[1]
 
     def resized(self, size: Size) -> View:
-        """The same slide, in pixels of which it has this many."""
+        """A view of the same slide, resampled so that the whole slide has this size."""
         other = copy.copy(self)
         other.size = size
         other.model_mpp = self.model_mpp and self.model_mpp * self.size[0] / size[0]
@@ -93,12 +93,17 @@ class View:
 
 
 def overview(slide: Slide, size: Size, box: Box | None = None) -> Pixels:
-    """The slide, or a box of it, at this size. One without a pyramid still fits in memory."""
+    """The slide, or a box of it, at this size.
+
+    It is read in blocks, so that even a slide without a pyramid fits in memory.
+    """
     box = box or (0, 0, *slide.size)
     # A block is at most _OVERVIEW_BLOCK pixels a side in the level that it is read from.
     shrink = (box[2] - box[0]) / size[0]
-    level = max(downsample for downsample in slide.downsamples if downsample <= max(shrink, 1))
-    side = math.ceil(_OVERVIEW_BLOCK * min(level / shrink, 1))
+    level_downsample = max(
+        downsample for downsample in slide.downsamples if downsample <= max(shrink, 1)
+    )
+    side = math.ceil(_OVERVIEW_BLOCK * min(level_downsample / shrink, 1))
     corners = list(product(range(0, size[1], side), range(0, size[0], side)))
     picture = np.empty((size[1], size[0], 3), np.uint8)
 

@@ -19,7 +19,7 @@ _MASKS = 4 * _BATCH
 
 
 class Batch(NamedTuple):
-    """Its tokens are standardised. The next batch overwrites them."""
+    """One batch of crops. Its tokens are standardised, and the next batch overwrites them."""
 
     plain_tokens: Tensor
     augmented_tokens: Tensor
@@ -28,12 +28,13 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """Goes through these rows of the crops again and again, each time in a new order.
+    """Cycles through these rows of the crops, in a new order in each epoch.
 
     The crops stay in main memory, as a small GPU could not hold them.
 
     Attributes:
-        mean: With ``spread``, what standardises a token.
+        mean: The tokens' mean, which is subtracted from each.
+        spread: Their standard deviation, by which each is then divided.
     """
 
     def __init__(self, crops: EncodedCrops, rows: Ints, seed: int, device: torch.device) -> None:
@@ -44,7 +45,7 @@ class Batches:
         self.spread = spread.clamp(min=1e-3)
 
     def take(self, count: int, precision: torch.dtype) -> Iterator[Batch]:
-        """The augmented tokens have this precision."""
+        """Yield ``count`` batches. ``precision`` is that of their augmented tokens."""
         rng, shape = self._rng, self._tokens.shape[1:]
         kept = rng.random((_MASKS, *shape), np.float32) > _TOKEN_DROPOUT
         masks = torch.from_numpy(kept).to(self._device) / (1 - _TOKEN_DROPOUT)

@@ -1,4 +1,4 @@
-"""The state of a run, saved so that the same command goes on after a kill."""
+"""Checkpoints of a training run, so that the same command resumes it after an interruption."""
 
 from contextlib import suppress
 from pathlib import Path

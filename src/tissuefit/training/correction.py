@@ -28,7 +28,7 @@ _ITERATIONS = 60
 
 
 class LabelledPoints(NamedTuple):
-    """Labelled points. Their features are the decoder's last, then the tokens, and then a 1."""
+    """Labelled points. Each has the decoder's last features, then its token, and then a 1."""
 
     features: Tensor
     logits: Tensor

@@ -20,7 +20,7 @@ from tissuefit.training import losses
 from tissuefit.training.batches import Batch, Batches
 
 _LEARNING_RATE, _WEIGHT_DECAY = 0.003, 0.1
-#: The shares of the training after which the rate falls, and after which self-training starts.
+#: The shares of the steps after which the learning rate falls, and self-training starts.
 _WARM_UP, _SELF_TRAINING_FROM = 0.1, 0.3
 _EMPTY_WEIGHT, _AFFINITY_WEIGHT, _PSEUDO_LABEL_WEIGHT = 0.5, 0.5, 0.5
 #: How far the teacher's weights move towards the decoder's in each step.
@@ -55,7 +55,7 @@ class DecoderTraining(NamedTuple):
 def train_decoders(training: DecoderTraining, runs: Sequence[DecoderRun]) -> list[Decoder]:
     """A decoder on the CPU for each run, which takes tokens as the encoder gives them.
 
-    So small a network keeps one core busier than two, so two runs go on side by side.
+    The network is too small to keep two cores busy, so on a CPU two runs train in parallel.
     """
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(training.seed)
@@ -110,6 +110,7 @@ def _train(
         _average_paths(decoder, classes)
         # Such labels cannot teach that a lone speck is seldom right. More classes give more specks.
         decoder.prior_strength.fill_(min((classes - 1) / 3, _MAX_PRIOR_STRENGTH))
+    # Fold the standardisation of the tokens into the projection.
     decoder.project.weight.div_(batches.spread)
     decoder.project.bias.sub_(decoder.project.weight @ batches.mean)
     return decoder.cpu()
@@ -131,7 +132,11 @@ def _loss(
     done: float,
     has_weak_labels: bool,
 ) -> Tensor:
-    """``teacher`` is the running average of the decoder, and ``done`` the share of the training."""
+    """The loss of one batch.
+
+    ``teacher`` is the running average of the decoder, and ``done`` is the share of the steps that
+    have been taken.
+    """
     targets = losses.targets_of(batch.labels, batch.pixels)
     paths = decoder.paths(decoder.project(batch.augmented_tokens), batch.pixels)
     logits, empty = paths.convolved[:, :-1], paths.convolved[:, -1]

@@ -7,7 +7,7 @@ from tissuefit.runtime.gpus import working_gpus
 
 
 def training_device(device: str) -> tuple[torch.device, bool]:
-    """Where to train, and whether in mixed precision: only where the hardware has bfloat16."""
+    """The device to train on, and whether to use mixed precision, which needs native bfloat16."""
     device = choose_device(device)
     place = torch.device("cpu") if "cpu" in device else working_gpus(device)[0]
     if place.type == "cuda":

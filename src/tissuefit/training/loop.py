@@ -1,4 +1,4 @@
-"""The training loop. Each step is seeded, so a resumed run ends as an unbroken one would."""
+"""The training loop. Each step is seeded, so a resumed run ends as an uninterrupted one would."""
 
 import logging
 import math
@@ -60,7 +60,7 @@ def train(
 ) -> TrainedNetwork:
     """Train a network. If the GPU's memory runs out, start again with batches of half the size.
 
-    ``start`` is a last layer to go on from.
+    ``start`` gives the initial weights of the last layer. With None, they are random.
     """
     while True:
         try:
@@ -132,18 +132,20 @@ class _Loop(NamedTuple):
         epoch = Epoch(
             state.loss / count, state.correct / count, loss, accuracy, round(state.seconds, 2)
         )
-        better = loss is None or all(loss < (e.validation_loss or 0) for e in state.epochs)
-        if better and loss is not None:
+        is_best = loss is None or all(loss < (e.validation_loss or 0) for e in state.epochs)
+        if is_best and loss is not None:
             self.run.keep_as_best()
         self.run.progress = TrainingProgress(
-            [*state.epochs, epoch], number + 1 if better else state.kept
+            [*state.epochs, epoch], number + 1 if is_best else state.kept
         )
         if number + 1 < self.settings.epochs:
             self.run.save()
-        held_out = (
+        validation_text = (
             "" if loss is None else f", validation loss {loss:.3f} and accuracy {accuracy:.1%}"
         )
-        _log.info(f"Epoch {number + 1} of {self.settings.epochs}: loss {epoch.loss:.3f}{held_out}")
+        _log.info(
+            f"Epoch {number + 1} of {self.settings.epochs}: loss {epoch.loss:.3f}{validation_text}"
+        )
 
     def _learn(self, pairs: Ints, epoch: int) -> None:
         state, size = self.run.progress, self.settings.batch_size
@@ -151,14 +153,14 @@ class _Loop(NamedTuple):
         # A last batch of one has no batch statistics, so it joins the one before.
         batches = np.split(order, range(size, len(order) - 1, size))
         self.network.free(self.settings.free_stages(epoch, len(self.network.stages)))
-        saved = last = time.perf_counter()
+        saved_at = last = time.perf_counter()
         with progress(f"Epoch {epoch + 1} of {self.settings.epochs}", len(batches)) as advance:
             advance(state.batches)
-            for patches, truth in self._load(batches[state.batches :]):
+            for patches, targets in self._load(batches[state.batches :]):
                 torch.manual_seed(hash((self.seed, epoch, state.batches)))
                 with self._precision():
                     logits = self.network(patches).float()
-                loss = F.cross_entropy(logits, truth)
+                loss = F.cross_entropy(logits, targets)
                 self.run.optimiser.zero_grad()
                 loss.backward()
                 self.run.optimiser.step()
@@ -169,23 +171,23 @@ class _Loop(NamedTuple):
                         f"{argument('learning_rate')} from {self.settings.learning_rate:g}."
                     )
                 state.batches += 1
-                state.loss += loss.item() * len(truth)
-                state.correct += int((logits.argmax(1) == truth).sum())
+                state.loss += loss.item() * len(targets)
+                state.correct += int((logits.argmax(1) == targets).sum())
                 began, last = last, time.perf_counter()
                 state.seconds += last - began
-                if last - saved > _SAVE_EVERY_SECONDS:
+                if last - saved_at > _SAVE_EVERY_SECONDS:
                     self.run.save()
-                    saved = last = time.perf_counter()
+                    saved_at = last = time.perf_counter()
                 advance(1)
 
     def _validate(self, pairs: Ints) -> tuple[float, float]:
         self.network.eval()
         size, loss, correct = self.settings.batch_size, 0.0, 0
-        for patches, truth in self._load(np.split(pairs, range(size, len(pairs), size))):
+        for patches, targets in self._load(np.split(pairs, range(size, len(pairs), size))):
             with torch.no_grad(), self._precision():
                 logits = self.network(patches).float()
-            loss += F.cross_entropy(logits, truth, reduction="sum").nan_to_num(1e9, 1e9).item()
-            correct += int((logits.argmax(1) == truth).sum())
+            loss += F.cross_entropy(logits, targets, reduction="sum").nan_to_num(1e9, 1e9).item()
+            correct += int((logits.argmax(1) == targets).sum())
         return loss / len(pairs), correct / len(pairs)
 
     def _load(self, batches: list[Any]) -> Iterator[tuple[Tensor, Tensor]]:

@@ -1,4 +1,4 @@
-"""What a decoder is asked to get right: its labels, empty space, and the tissue around strokes."""
+"""A decoder's losses: for its labels, for empty space, and for the tissue around strokes."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from tissuefit.features.tiles import OUTPUTS_PER_TOKEN, PIXELS_PER_TOKEN
 from tissuefit.heads.empty_space import GLASS_BRIGHTNESS, PALE_BRIGHTNESS, SPARSE_BELOW
 
 _AFFINITY_TEMPERATURE = 0.1
-#: The probability above which a guess becomes a pseudo-label.
+#: The probability above which the teacher's prediction becomes a pseudo-label.
 _SURE_ABOVE = 0.9
 
 
@@ -52,10 +52,11 @@ def cross_entropy(logits: Tensor, targets: Targets, class_weights: Tensor) -> Te
 
 
 def empty_space(logit: Tensor, targets: Targets) -> Tensor:
-    """No labelled pixel is empty. What an unlabelled one is depends on the labels around it.
+    """Binary cross-entropy for the logit of empty space.
 
-    Among complete labels, a pale pixel was left out on purpose and is empty, while a dark one may
-    be tissue of no class and is ignored. Among sparse labels only its colour can say.
+    No labelled pixel is empty. Among complete labels, a pale unlabelled pixel was left out on
+    purpose and is empty, while a dark one may be tissue of no class and is ignored. Among sparse
+    labels, an unlabelled pixel is empty if it is as bright as glass, and is tissue otherwise.
     """
     labels, brightness, is_sparse = targets
     is_unlabelled = labels == UNLABELLED
@@ -73,15 +74,15 @@ def affinity(logits: Tensor, tokens: Tensor, targets: Targets) -> Tensor:
     """
     deepest = tokens[..., tokens.shape[-1] // 2 :].flatten(1, 2)
     deepest = F.normalize(deepest - deepest.mean(1, keepdim=True), dim=-1)
-    likeness = deepest @ deepest.transpose(1, 2) / _AFFINITY_TEMPERATURE
-    likeness.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
-    classes = F.avg_pool2d(logits.contiguous().softmax(1), OUTPUTS_PER_TOKEN).flatten(2)
-    agreement = (classes @ likeness.softmax(-1).transpose(1, 2) * classes).sum(1)
+    similarity = deepest @ deepest.transpose(1, 2) / _AFFINITY_TEMPERATURE
+    similarity.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
+    probabilities = F.avg_pool2d(logits.contiguous().softmax(1), OUTPUTS_PER_TOKEN).flatten(2)
+    agreement = (probabilities @ similarity.softmax(-1).transpose(1, 2) * probabilities).sum(1)
     return ((1 - agreement) * targets.is_sparse.flatten(1)).mean()
 
 
 def pseudo_labels(logits: Tensor, teacher_logits: Tensor, targets: Targets) -> Tensor:
-    """Cross-entropy against the teacher's sure guesses, in the crops whose labels are sparse."""
-    confidence, guesses = teacher_logits.contiguous().softmax(1).max(1, keepdim=True)
+    """Cross-entropy against the teacher's confident predictions, in crops with sparse labels."""
+    confidence, predictions = teacher_logits.contiguous().softmax(1).max(1, keepdim=True)
     is_used = (confidence > _SURE_ABOVE) & targets.is_sparse
-    return -(is_used * logits.contiguous().log_softmax(1).gather(1, guesses)).mean()
+    return -(is_used * logits.contiguous().log_softmax(1).gather(1, predictions)).mean()

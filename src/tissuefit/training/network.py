@@ -1,4 +1,4 @@
-"""The feature graph with a last layer on it, and which of its parts may learn."""
+"""The feature graph with a linear last layer, and the freezing of its stages."""
 
 import torch
 from torch import Tensor, nn
@@ -35,19 +35,22 @@ class TrainableNetwork(nn.Module):
         return logits
 
     def free(self, stages: int | None) -> None:
-        """Let the last stages learn, or with None all. The rest keep their batch statistics too."""
+        """Unfreeze this many of the last stages, or with None the whole network.
+
+        The frozen layers keep their batch normalisation statistics too.
+        """
         names = [name for name, _ in self.encoder.named_modules()]
         if stages is None or stages == len(self.stages):
-            first = 0 if stages is None else names.index(self.stages[0])
+            first_trainable = 0 if stages is None else names.index(self.stages[0])
         else:
-            frozen = self.stages[-1 - stages]
-            first = 1 + max(
-                n for n, name in enumerate(names) if f"{name}.".startswith(f"{frozen}.")
+            last_frozen = self.stages[-1 - stages]
+            first_trainable = 1 + max(
+                n for n, name in enumerate(names) if f"{name}.".startswith(f"{last_frozen}.")
             )
         for index, module in enumerate(self.encoder.modules()):
-            module.training = index >= first
+            module.training = index >= first_trainable
             for parameter in module.parameters(recurse=False):
-                parameter.requires_grad_(index >= first)
+                parameter.requires_grad_(index >= first_trainable)
 
     def head(self) -> LinearHead:
         """The last layer, as a head on the features of every stage."""

@@ -22,7 +22,7 @@ class PatchStore(NamedTuple):
 
     #: (N, H, W, 3), in a temporary file with no name, so it may be larger than memory.
     patches: Pixels
-    #: The image that each patch is of.
+    #: For each patch, the index of the image that it comes from.
     owners: Ints
     digest: str
 

@@ -57,7 +57,10 @@ class Training:
         raise TissuefitError(f"{argument(name, getattr(self, name))}: give {wanted}.")
 
     def free_stages(self, epoch: int, stages: int) -> int | None:
-        """How many last stages train in this epoch, from 0. None is the whole network."""
+        """How many of the last stages train in this epoch, or None for the whole network.
+
+        Epochs are counted from 0.
+        """
         if self.layers == "all":
             return None
         if self.layers != LAYERWISE:

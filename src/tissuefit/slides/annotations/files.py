@@ -48,7 +48,7 @@ def unread_format(path: Path) -> str | None:
 
 
 def is_annotation_file(path: Path) -> bool:
-    """By its name alone, and whether or not its format is read."""
+    """Whether a file's name is that of an annotation format, even one that cannot be read."""
     return bool(SUFFIX.search(path.name)) or path.suffix.lower() in {
         *PROJECT_SUFFIXES,
         *_UNREAD_SUFFIXES,
@@ -109,7 +109,7 @@ def describe(annotations: Annotations) -> dict[str, Any]:
 
 
 def untrained(shapes: Sequence[Shape]) -> Counter[str]:
-    """How many areas do not train, by cause."""
+    """How many shapes are not used for training, by the reason."""
     return Counter(
         f"shapes of {shape.label}" if shape.label else "unclassified shapes"
         for shape in shapes
@@ -118,7 +118,7 @@ def untrained(shapes: Sequence[Shape]) -> Counter[str]:
 
 
 def _count_shapes(content: bytes) -> int:
-    """Without parsing, which takes half a minute for as many as the limit."""
+    """Estimate the number of shapes without parsing, which takes half a minute at the limit."""
     polygons = content.count(b'Polygon"') - content.count(b'"nucleusGeometry"')
     return max(polygons, *map(content.count, (b'"Feature"', b"<Annotation ", b"<Region ")))
 

@@ -1,4 +1,4 @@
-"""Settling shapes that overlap, so that each point has at most one class."""
+"""Resolving overlaps between shapes, so that each point has at most one class."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,9 +10,10 @@ import shapely
 from tissuefit.common.types import Bools, Floats, Ints
 from tissuefit.slides.annotations.shapes import OUTLINE, Area, Shape, areas_of, merged
 
-#: A shape drawn by hand inside another often strays over its edge.
+#: A shape is inside another if this share of it is, as hand-drawn shapes often stray over the edge.
 _NESTED = 0.9
-#: In pixels. Outlines that were meant to meet overlap by less, which is slow to cut and harmless.
+#: In pixels. Outlines that were meant to meet overlap by less than this. Such slivers are harmless
+#: and slow to cut out, so they are left.
 _SLIVER_WIDTH = 0.5
 
 
@@ -50,17 +51,21 @@ def as_drawn(shapes: Sequence[Shape], keys: Sequence[str | None]) -> dict[str, A
 
 
 def _in_parts(shapes: Sequence[Shape]) -> tuple[list[Shape], Ints]:
-    """One brush stroke can lie inside another class, while the next of the same shape does not."""
+    """Split shapes into single polygons, and give the index of the shape that each came from.
+
+    One part of a brushed shape can lie inside another class while the next part does not.
+    """
     parts, owners = shapely.get_parts(areas_of(shapes), return_index=True)
     return [Shape(part, shapes[i].label) for part, i in zip(parts, owners, strict=True)], owners
 
 
 def _overlaps(areas: Any, kinds: Any) -> tuple[Ints, Ints, Floats]:
-    """Both orders of each pair of shapes of different kinds that share area, and that area."""
+    """The pairs of overlapping shapes of different kinds, in both orders, and the shared area."""
     first, second = shapely.STRtree(areas).query(areas)
     differ = kinds[first] != kinds[second]
     first, second = first[differ], second[differ]
-    # Ask the one with more points, prepared, about the other: a slide's outline may hold thousands.
+    # Prepare the shape with more points, and test the other against it. A slide's outline may
+    # contain thousands of shapes.
     points = shapely.get_num_coordinates(areas)
     larger = (points[first] > points[second]) | (
         (points[first] == points[second]) & (first < second)
@@ -79,7 +84,7 @@ def _overlaps(areas: Any, kinds: Any) -> tuple[Ints, Ints, Floats]:
 
 
 def _is_inside(areas: Any, first: Ints, second: Ints, shared: Floats) -> Bools:
-    """Two shapes that nearly coincide are a conflict, and neither is inside the other."""
+    """Whether each first shape is inside its second. If they nearly coincide, neither is."""
     sizes = shapely.area(areas)
     return np.asarray((shared >= _NESTED * sizes[first]) & (shared < _NESTED * sizes[second]))
 
@@ -87,7 +92,7 @@ def _is_inside(areas: Any, first: Ints, second: Ints, shared: Floats) -> Bools:
 def _grouped(
     shapes: Sequence[Shape], keys: Sequence[str | None], losers: Ints, winners: Ints
 ) -> dict[str, Area]:
-    """The union of the shapes under each key, after each loser has given way to its winner."""
+    """The union of the shapes under each key, after each winner is subtracted from its loser."""
     areas, cuts = areas_of(shapes), defaultdict(list)
     for loser, winner in zip(losers.tolist(), winners.tolist(), strict=True):
         cuts[loser].append(winner)

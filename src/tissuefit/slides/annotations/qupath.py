@@ -38,7 +38,7 @@ _ROOTS = ("root", "PathRootObject")
 
 
 def read_geojson(path: Path, content: bytes) -> Annotations:
-    """A collection, a list, one feature or a bare geometry."""
+    """Read a feature collection, a list of features, one feature or a bare geometry."""
     planes = set()
 
     def compact(node: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def _areas(geometry: Any, unused: Counter[str], depth: int) -> list[Area]:
 
 
 def _classification(properties: dict[str, Any]) -> Any:
-    """Table libraries such as geopandas save it as the text of a dictionary."""
+    """An object's classification. geopandas and the like save it as the text of a dictionary."""
     value = properties.get("classification")
     if not (isinstance(value, str) and value.lstrip().startswith("{")):
         return value

@@ -11,7 +11,7 @@ from tissuefit.common.types import Bools, Size
 from tissuefit.slides.pixels import open_image
 
 _MAX_VALUES = 64
-#: A mask whose values are all below this holds numbers of regions, and not shades.
+#: If all of a mask's values are below this, they are region numbers and not grey levels.
 _LEAST_SHADE = 64
 #: A value with less than this share of its pixels among equal neighbours lies only along edges.
 _LEAST_FLAT_SHARE = 0.1

@@ -1,4 +1,4 @@
-"""What any annotation file comes down to: named areas, and a count of what is not one."""
+"""The common form of all annotation files: labelled areas, and counts of the other objects."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -59,7 +59,7 @@ class Annotations:
     mpp: float | None = None
 
     def on(self, slide: Slide) -> list[Shape]:
-        """The shapes in a slide's frame, clipped to it, unless they were drawn on another."""
+        """The shapes in a slide's coordinates, clipped to it. Refuses those of another slide."""
         remedy = "Check that they belong together, and export the shapes at full resolution."
         if self.mpp and slide.mpp and not np.isclose(self.mpp, slide.mpp[0], rtol=0.1):
             raise TissuefitError(
@@ -82,7 +82,7 @@ class Annotations:
         return [shape._replace(area=area) for shape, area in zip(self.shapes, areas, strict=True)]
 
     def repaired(self) -> Annotations:
-        """With outlines that cross themselves made valid, and those that enclose nothing gone."""
+        """A copy with self-intersecting outlines made valid, and without shapes of no area."""
         areas = areas_of(self.shapes)
         broken = ~shapely.is_valid(areas)
         areas[broken] = repair(areas[broken])
@@ -109,12 +109,12 @@ def is_ignored(label: str) -> bool:
 
 
 def areas_of(shapes: Sequence[Shape]) -> Any:
-    """As an array, which shapely works on in one call."""
+    """The shapes' geometries as an array, which shapely can process in one call."""
     return np.fromiter((shape.area for shape in shapes), object, len(shapes))
 
 
 def polygon(shell: Any, holes: Sequence[Any] = ()) -> Area:
-    """From lists of points. A ring need not be closed, and one of under three points is empty."""
+    """A polygon from lists of points. Rings may be open. One of under three points is empty."""
     outer, *inner = (_points(ring) for ring in (shell, *holes))
     if len(outer) < 3:
         return shapely.Polygon()
@@ -134,7 +134,7 @@ def polygonal(results: Any) -> Any:
 
 
 def merged(areas: Any) -> Area:
-    """Their union, which takes no time for those that touch no other."""
+    """The union of these areas. It is fast for areas that touch no other."""
     return shapely.disjoint_subset_union_all(areas) if len(areas) else shapely.Polygon()
 
 

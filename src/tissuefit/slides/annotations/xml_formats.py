@@ -31,7 +31,7 @@ _KEPT = {"Annotation", "Attribute", "Group", "Region"}
 
 @dataclass
 class _Element:
-    """An element that matters, with the nearest such ones and the points that lie below it."""
+    """An XML element that is kept, with its nearest kept descendants and the points below it."""
 
     tag: str
     attributes: dict[str, str]
@@ -56,7 +56,7 @@ def read_xml(path: Path, content: bytes) -> Annotations:
 
 
 def _parse(path: Path, content: bytes) -> _Element:
-    """A tree of every point would take ten times the memory."""
+    """Parse into a compact tree. An element for every point would take ten times the memory."""
     stack, planes = [_Element("", {})], set()
 
     def start(tag: str, attributes: dict[str, str]) -> None:
@@ -84,7 +84,7 @@ def _parse(path: Path, content: bytes) -> _Element:
 
 
 def _number(text: str) -> float:
-    """Both programs write the decimal mark of the computer's locale."""
+    """Parse a number. ASAP and ImageScope write the decimal mark of the computer's locale."""
     return float(text.replace(",", "."))
 
 
@@ -145,13 +145,13 @@ def _aperio(path: Path, root: _Element) -> Annotations:
 
 
 def _is_open(region: _Element) -> bool:
-    """HALO calls its lines polygons too, and repeats the first point of one that is closed."""
+    """Whether a HALO polygon is really a line. A closed one repeats its first point."""
     points = region.points
     return bool(points) and math.dist(points[0][1:], points[-1][1:]) > _CLOSED_WITHIN
 
 
 def _aperio_label(layer: _Element, region: _Element) -> str:
-    """People name the layer, or else each region, or else the layer's one attribute."""
+    """A region's class: its layer's name, or else its own text, or else an attribute."""
     notes = [
         attribute.text("Value") or attribute.text("Name").replace("Description", "")
         for attribute in (*region.below("Attribute"), *layer.below("Attribute"))
@@ -175,7 +175,7 @@ def _ellipse(box: Area) -> Area:
 
 
 def _without(drawn: list[Shape], holes: list[Shape]) -> list[Shape]:
-    """A negative region cuts its own layer, except for the islands drawn inside it."""
+    """Subtract a layer's negative regions from its shapes, but keep islands drawn inside them."""
     if not holes:
         return drawn
     tree, cut = shapely.STRtree(shapes.repair(shapes.areas_of(holes))), []

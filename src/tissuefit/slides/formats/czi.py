@@ -54,12 +54,12 @@ class CziSlide(Slide):
         self.scanner = f"Zeiss {'' if microscope is None else microscope.get('Name', '')}".strip()
 
     def _stored_downsamples(self) -> tuple[float, ...]:
-        """libCZI reads at any zoom, but between its stored levels it aliases."""
+        """The downsamples that the file stores. libCZI reads at others too, but with aliasing."""
         factors = {1}
 
         def note(index: int, block: Any) -> bool:
             stored, spanned = block.physicalSize, block.logicalRect
-            if min(stored.w, stored.h) >= 128:  # A sliver's ratio is too rounded to tell.
+            if min(stored.w, stored.h) >= 128:  # Rounding spoils the ratio of a small block.
                 factors.add(round(spanned.w / stored.w))
             return True
 

@@ -17,7 +17,11 @@ _IS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
 
 class JpegTiles:
-    """Raises ``ValueError``, ``LookupError`` or ``OSError`` at anything unusual, even a warning."""
+    """Reads the JPEG tiles of a TIFF's first page directly.
+
+    Anything unusual, even a decoder's warning, raises ``ValueError``, ``LookupError`` or
+    ``OSError``.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -57,7 +61,7 @@ def stream_start(page: TiffPage) -> bytes:
 
 
 def decode_strictly(start: bytes, stream: bytes) -> Pixels:
-    """Raises ``ValueError`` even at damage that a decoder would paint over."""
+    """Decode a JPEG tile. Raises ``ValueError`` even for damage that a decoder would conceal."""
     if not stream.startswith(b"\xff\xd8"):
         raise ValueError("a tile is missing")
     stream = start + stream[2:]

@@ -10,7 +10,7 @@ _ROUNDING = 2
 
 
 def downsample_of(size: Size, whole: Size, tile: Size, recorded: float | None) -> float | None:
-    """A level's downsample, or None if its size fits none, or if it could have several.
+    """A level's downsample, or None if no downsample fits its size, or if several do.
 
     Some scanners pad each level to whole tiles, and then its size does not give its downsample.
 

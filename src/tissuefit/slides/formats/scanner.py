@@ -1,4 +1,4 @@
-"""Whatever OpenSlide reads."""
+"""The reader for the scanner formats that OpenSlide supports."""
 
 import math
 import struct
@@ -35,7 +35,7 @@ class ScannerSlide(Slide):
     """A slide read by OpenSlide, cropped to its scanned area where QuPath crops it.
 
     Args:
-        downsamples: For a plain TIFF, that of each level that is to be used, by the level's size.
+        downsamples: For a plain TIFF, the downsample of each level to use, by the level's size.
     """
 
     def __init__(self, path: Path, downsamples: Mapping[Size, float] | None = None) -> None:
@@ -59,7 +59,7 @@ class ScannerSlide(Slide):
         super().__init__(path, (width, height), tuple(sorted(usable.values())), mpp)
 
     def _usable_levels(self, known: Mapping[Size, float] | None) -> dict[int, float]:
-        """The downsample of each of OpenSlide's levels that has a sure one."""
+        """The downsample of each OpenSlide level, without the levels for which it is uncertain."""
         sizes = self._handle.level_dimensions
         if known is not None:
             return {level: known[size] for level, size in enumerate(sizes) if size in known}
@@ -87,7 +87,7 @@ class ScannerSlide(Slide):
 
     @cached_property
     def _tiles(self) -> JpegTiles | None:
-        """A quicker way to the full resolution, if it gives the very pixels that OpenSlide does."""
+        """A faster reader of the full resolution, if a test read matches OpenSlide's exactly."""
         if self._tags["openslide.vendor"] in {"aperio", "generic-tiff"} and not any(self.origin):
             probe = self.size[0] // 2, self.size[1] // 2, (64, 64)
             with suppress(*_UNUSUAL, UnreadableError):
@@ -104,7 +104,8 @@ class ScannerSlide(Slide):
 
     def _through_openslide(self, level: int, left: int, top: int, size: Size) -> Pixels:
         level = self._levels[level]
-        downsample = self._openslide_downsamples[level]  # It divides by this, right or wrong.
+        # OpenSlide divides the corner by its own downsample, even where that is wrong.
+        downsample = self._openslide_downsamples[level]
         corner = self.origin[0] + round(left * downsample), self.origin[1] + round(top * downsample)
         try:
             return to_rgb(self._handle.read_region(corner, level, size))

@@ -24,12 +24,12 @@ from tissuefit.slides.slide import Slide, UnreadableError
 _TILE_CACHE_BYTES = 256 << 20
 _DAMAGE = (OSError, ValueError, LookupError, RuntimeError, TypeError, ArithmeticError, struct.error)
 
-# Without a handler, what tifffile thinks of a damaged file is printed beside our own message.
+# Without a handler, tifffile's log about a damaged file would be printed beside our message.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 class TiffSlide(Slide):
-    """Reads 8-bit RGB. For other pixels it only says, in ``readable``, that it cannot."""
+    """A slide read by tifffile. If its pixels are not 8-bit RGB, ``readable`` is False."""
 
     def __init__(self, path: Path) -> None:
         remedy = "Copy it again, or export it as a tiled pyramidal TIFF."
@@ -106,7 +106,11 @@ class TiffSlide(Slide):
 
 
 def _decodes_to_rgb(page: TiffPage) -> bool:
-    """Only the JPEG decoder converts YCbCr, which Aperio's JPEG 2000 holds without saying so."""
+    """Whether tifffile returns this page as RGB.
+
+    Only its JPEG decoder converts YCbCr. Aperio's JPEG 2000 can hold YCbCr although the photometric
+    tag does not say so.
+    """
     if page.compression == COMPRESSION.APERIO_JP2000_YCBC:
         return False
     return page.photometric == PHOTOMETRIC.RGB or page.compression == COMPRESSION.JPEG

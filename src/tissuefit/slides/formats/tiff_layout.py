@@ -47,7 +47,10 @@ def is_rgb(page: TiffPage) -> bool:
 
 
 def read_layout(path: Path, file: TiffFile) -> TiffLayout:
-    """The largest image is the scan. Refuses a file in which that would leave tissue out."""
+    """Find the scan, which is the largest image, with its pyramid and its scale.
+
+    A file that holds other scans or focal planes is refused, as their tissue would be left out.
+    """
     if len(file.pages) > MAX_PAGES:
         raise TissuefitError(f"{path}: holds over {MAX_PAGES:,} images. Export the one to map.")
     ome = ElementTree.fromstring(file.ome_metadata or "<OME/>")
@@ -73,13 +76,13 @@ def read_layout(path: Path, file: TiffFile) -> TiffLayout:
     ):
         channels = planes * base.samplesperpixel
         error = not_brightfield(path, f"holds {channels} grey-level channel{'s' * (channels > 1)}")
-        joining = " If they are red, green and blue, name them so, or use raw2ometiff --rgb."
-        raise TissuefitError(str(error) + joining * (channels == 3))
+        rgb_advice = " If they are red, green and blue, name them so, or use raw2ometiff --rgb."
+        raise TissuefitError(str(error) + rgb_advice * (channels == 3))
 
     mpp = scales.get(_size(base)) if file.is_ome else _imagej_mpp(file, base) or _tagged_mpp(base)
 
     def is_another_scan(page: TiffPage) -> bool:
-        """At the scan's own scale, or tiled as a scan is and no level of its pyramid."""
+        """Whether a page is at the scan's own scale, or is tiled but is not a pyramid level."""
         if _size(page) == _size(base) or page.is_reduced:
             return False
         if mpp and (own := scales.get(_size(page))):
@@ -147,7 +150,7 @@ def _ome_mpp(pixels: dict[str, str]) -> Mpp | None:
 
 
 def _imagej_mpp(file: TiffFile, page: TiffPage) -> Mpp | None:
-    """ImageJ keeps the unit of the resolution tags in its description."""
+    """The scale of an ImageJ file, whose description gives the unit of the resolution tags."""
     unit = str((file.imagej_metadata or {}).get("unit", "")).lower()
     microns = 1 if _IMAGEJ_MICRON.fullmatch(unit) else _MICRONS.get(unit)
     if not (microns and "XResolution" in page.tags and all(page.resolution)):
@@ -156,7 +159,7 @@ def _imagej_mpp(file: TiffFile, page: TiffPage) -> Mpp | None:
 
 
 def _tagged_mpp(page: TiffPage) -> Mpp | None:
-    """A TIFF that is not tiled is an ordinary image, whose dpi is for printing."""
+    """The scale in a tiled TIFF's resolution tags. In an untiled TIFF they are a printing dpi."""
     microns = _MICRONS_IN_TAGS.get(RESUNIT(page.resolutionunit))
     if not (microns and page.is_tiled and "XResolution" in page.tags and all(page.resolution)):
         return None

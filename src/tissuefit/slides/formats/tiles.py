@@ -11,7 +11,11 @@ from tissuefit.common.types import Pixels, Size
 def assemble(
     tile_at: Callable[[int, int], Pixels | None], tile: Size, whole: Size, corner: Size, size: Size
 ) -> Pixels:
-    """``tile_at`` takes a row and a column. Where it has none, and past the edge, is white."""
+    """The pixels of the box that has this ``corner`` and ``size``.
+
+    ``tile_at`` takes a row and a column. Missing tiles, and anything past the image's edge, are
+    white.
+    """
     (left, top), (width, height) = corner, tile
     right, bottom = min(left + size[0], whole[0]), min(top + size[1], whole[1])
     pixels = np.full((size[1], size[0], 3), 255, np.uint8)
