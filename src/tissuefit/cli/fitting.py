@@ -142,7 +142,7 @@ def _check_outputs(output: Path, inputs: list[Path], overwrite: bool, *, trains:
     from tissuefit.evaluation.fit_report import is_fit_report
 
     options.check_output(output, inputs, overwrite)
-    report = _beside(output, "report")  # One of ours is of a model that is gone.
+    report = _beside(output, "report")  # An old fit report is outdated, so it may be replaced.
     options.check_output(report, inputs, overwrite or is_fit_report(report))
     if trains:
         options.check_output(_beside(output, "curves"), inputs, overwrite)

@@ -16,7 +16,7 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # What a long run is doing, such as each epoch's loss.
+    # Show the progress messages of a long run, such as each epoch's loss.
     log = logging.getLogger("tissuefit")
     log.setLevel(logging.INFO)
     log.handlers = [logging.StreamHandler()]

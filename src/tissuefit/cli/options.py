@@ -138,7 +138,7 @@ def selection(
 
 
 def training(*settings: float | str | None) -> tissuefit.Training | None:
-    """From its options, in the order of its fields. None if none was given."""
+    """Build a ``Training`` from its options, in the order of its fields. None if none was given."""
     names = (field.name for field in fields(tissuefit.Training))
     given: dict[str, Any] = {n: v for n, v in zip(names, settings, strict=True) if v is not None}
     return tissuefit.Training(**given) if given else None
@@ -152,7 +152,7 @@ def sizes(levels: str | None) -> list[int] | None:
 
 
 def _merges(options: list[str] | None) -> dict[str, list[str]]:
-    """A name with a comma in it goes in double quotes, as in a table."""
+    """Parse each ``--merge NEW=OLD,...``. A name with a comma goes in double quotes, as in CSV."""
     merged: dict[str, list[str]] = {}
     for option in options or []:
         new, _, old = " ".join(option.splitlines()).partition("=")

@@ -32,8 +32,10 @@ def facts(values: Facts) -> str:
         shown["expected"] = (
             {"patches": on_patches, "maps": _map_figures(on_maps)} if on_maps else on_patches
         )
-    below = "\n" + " " * (width + 2)
-    return "\n".join(f"{key:<{width}}  {below.join(_lines(value))}" for key, value in shown.items())
+    new_line = "\n" + " " * (width + 2)
+    return "\n".join(
+        f"{key:<{width}}  {new_line.join(_lines(value))}" for key, value in shown.items()
+    )
 
 
 def fitted(written: list[Path], model: Facts, expected: object) -> None:
@@ -88,34 +90,34 @@ def _map_lines(folder: Path, summary: MapSummary, *, in_full: bool) -> Iterator[
     if not areas.is_measured:
         yield f"{folder.name}: NA, as it has no region with tissue"
         return
-    number = "{:,.3f}".format if unit == "mm2" else "{:,}".format
-    tissue = f"{number(areas.area('tissue', unit))} {unit} of tissue"
+    formatted = "{:,.3f}".format if unit == "mm2" else "{:,}".format
+    tissue = f"{formatted(areas.area('tissue', unit))} {unit} of tissue"
     if facts.regions is not None:
         tissue += f" in {counted(len(facts.regions), 'region')}"
     if slide.ink_area_px:
         ink = slide.ink_area_mm2 if unit == "mm2" else slide.ink_area_px
-        tissue += f", without {number(ink)} under pen"
+        tissue += f", without {formatted(ink)} under pen"
     smallest = f"{facts.smallest_structure_px} px"
     if facts.smallest_structure_um:
         smallest = f"{facts.smallest_structure_um:.0f} microns"
     yield f"{folder.name}: {tissue}, resolved down to structures of {smallest}"
 
     if areas.unfamiliar_share:
-        fate = (
+        treatment = (
             "counted as best guesses"
             if summary.settings.keep_unfamiliar
             else "in no class or ratio"
         )
-        area = f"{number(areas.area('unfamiliar', unit))} {unit} ({areas.unfamiliar_share:.1%})"
-        yield f"  Unfamiliar: {area}, {fate}"
+        area = f"{formatted(areas.area('unfamiliar', unit))} {unit} ({areas.unfamiliar_share:.1%})"
+        yield f"  Unfamiliar: {area}, {treatment}"
     if in_full and areas.empty_area_px:
-        yield f"  Empty space: {number(areas.area('empty', unit))} {unit}, in no class or ratio"
+        yield f"  Empty space: {formatted(areas.area('empty', unit))} {unit}, in no class or ratio"
     if in_full and any(figures.partial_share for figures in areas.classes.values()):
         width = max(map(len, areas.classes))
         yield f"  {'':{width}}{f'top class, {unit}':>20}{f'weighted, {unit}':>20}"
         for name, figures in areas.classes.items():
-            top = f"{number(figures.area('', unit)):>12}{_percent(figures.share):>8}"
-            weighted = f"{number(figures.area('weighted_', unit)):>12}"
+            top = f"{formatted(figures.area('', unit)):>12}{_percent(figures.share):>8}"
+            weighted = f"{formatted(figures.area('weighted_', unit)):>12}"
             yield f"  {name:{width}}{top}{weighted}{_percent(figures.weighted_share):>8}"
     if explanation := EXPLANATIONS.get(areas.status):
         yield f"  A share or ratio is NA, as {explanation}."

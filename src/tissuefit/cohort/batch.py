@@ -32,7 +32,7 @@ class CheckedSlide(NamedTuple):
 def check_slides(
     slides: Iterable[ListedSlide], open_view: Callable[[Path], AbstractContextManager[View]]
 ) -> list[CheckedSlide]:
-    """Open each slide, so that its faults are known in seconds. A DICOM series counts once."""
+    """Open each slide, so that faults show within seconds. A DICOM series counts as one slide."""
 
     def check(slide: ListedSlide) -> tuple[object, CheckedSlide]:
         try:

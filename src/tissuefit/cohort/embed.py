@@ -51,7 +51,7 @@ class EmbedRequest(NamedTuple):
 
     @property
     def features_id(self) -> str:
-        """The same for all files whose features can be compared."""
+        """A hash that is the same for all files whose features can be compared."""
         recipe = msgspec.to_builtins(self.extractor.recipe)
         return hash_of((recipe, self.extractor.describe().int8, self.geometry, self.keep_ink))
 
@@ -84,24 +84,27 @@ def embed_slides(
             searched,
             (),
         )
-        former, files, jobs = {new: old for old, new in naming.renamed.items()}, {}, {}
+        old_names, files, jobs = {new: old for old, new in naming.renamed.items()}, {}, {}
         for path, fingerprint in ((c.slide.path, c.fingerprint) for c in slides if c.fingerprint):
             name, provenance = naming.names[path], request.provenance(path, fingerprint)
-            files[name], present = folder / f"{name}.h5", folder / f"{former.get(name, name)}.h5"
-            old = msgspec.convert(earlier.pop(present.stem, {}), ResultProvenance)
-            if not (old == provenance and locks.can_keep_result(folder, present, overwrite)):
+            files[name], existing_file = (
+                folder / f"{name}.h5",
+                folder / f"{old_names.get(name, name)}.h5",
+            )
+            old = msgspec.convert(earlier.pop(existing_file.stem, {}), ResultProvenance)
+            if not (old == provenance and locks.can_keep_result(folder, existing_file, overwrite)):
                 check_writable(
-                    present, overwrite=overwrite or old.settings_id == provenance.settings_id
+                    existing_file, overwrite=overwrite or old.settings_id == provenance.settings_id
                 )
                 jobs[name] = workers.place(path), workers.place(files[name])
         _check_alike(folder, earlier, request.features_id)
         for path, name in naming.names.items():
-            if name in former:
-                feature_files.rename(folder / f"{former[name]}.h5", name, path)
+            if name in old_names:
+                feature_files.rename(folder / f"{old_names[name]}.h5", name, path)
         if len(jobs) < len(files):
             _log.info("Already embedded: %d of %d slides", len(files) - len(jobs), len(slides))
         if jobs and not workers.is_remote:
-            _ = request.extractor.runner  # What would stop every slide stops the run here.
+            _ = request.extractor.runner  # Compile now, so that a bad encoder fails only once.
         with (
             locks.resumable_overwrite(folder, overwrite),
             closing(run_each_slide(workers, _embed_one, request, jobs)) as outcomes,
@@ -145,7 +148,7 @@ def _embed(extractor: Extractor, view: View, store: h5py.File, keep_ink: bool) -
     features = store.create_dataset(
         "features", (0, width), np.float32, maxshape=(None, width), chunks=(_CHUNK_ROWS, width)
     )
-    whole = np.ones(len(corners), bool)
+    is_intact = np.ones(len(corners), bool)
     with (
         closing(read_windows(view, x, y, wanted)) as patches,
         progress(f"Embedding {slide.source.name}", len(corners)) as advance,
@@ -156,10 +159,10 @@ def _embed(extractor: Extractor, view: View, store: h5py.File, keep_ink: bool) -
                 np.array(list(islice(vectors, _CHUNK_ROWS))),
                 slice(start, start + _CHUNK_ROWS),
             )
-            whole[rows] = [not view.is_damaged(left, top, patch) for left, top in corners[rows]]
+            is_intact[rows] = [not view.is_damaged(left, top, patch) for left, top in corners[rows]]
             done = len(features)
-            features.resize(done + whole[rows].sum(), 0)
-            features[done:] = block[whole[rows]]
+            features.resize(done + is_intact[rows].sum(), 0)
+            features[done:] = block[is_intact[rows]]
             advance(len(block))
     if not len(features):
         raise TissuefitError(f"{slide.source}: no readable tissue was found. Leave it out.")
@@ -169,11 +172,12 @@ def _embed(extractor: Extractor, view: View, store: h5py.File, keep_ink: bool) -
             f"{slide.source}: left out the patches on {count} damaged tiles.", stacklevel=2
         )
 
-    level0 = (corners[whole] * view.pixel_size).round().astype(np.int64) + slide.origin
+    level0 = (corners[is_intact] * view.pixel_size).round().astype(np.int64) + slide.origin
     assert view.mpp
     assert view.model_mpp
     coords = store.create_dataset("coords", data=level0)
-    # CLAM reads patches of ``patch_size`` at this level, so only one at our scale will do.
+    # CLAM reads patches of ``patch_size`` at ``patch_level``, so that is recorded only if the slide
+    # has a level at the target scale.
     for level, downsample in enumerate(slide.downsamples):
         if math.isclose(downsample, view.pixel_size[0], rel_tol=SAME_SCALE):
             coords.attrs["patch_level"] = level

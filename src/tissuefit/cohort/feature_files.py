@@ -14,7 +14,7 @@ from tissuefit.slides.identity import SlideIdentity
 
 
 class _DeferringFile(io.FileIO):
-    """A file that keeps its first write error for later. HDF5 cannot close after seeing one."""
+    """A file that stores its first write error, because HDF5 cannot close a file after one."""
 
     error: OSError | None = None
 
@@ -65,7 +65,7 @@ def read_records(folder: Path) -> dict[str, dict[str, Any]]:
     """The attributes of each of our files in a folder, by the file's name without its suffix."""
     records = {}
     for file in sorted(resolve_path(folder).glob("*.h5")):
-        # The folder is already ours alone, and some file systems cannot lock.
+        # The caller already holds the folder's lock, and some file systems cannot lock files.
         with suppress(OSError), h5py.File(file, locking=False) as store:
             if "slide_id" in store.attrs:
                 records[file.stem] = dict(store.attrs)

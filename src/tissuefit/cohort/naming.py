@@ -13,11 +13,11 @@ _RESERVED_ON_WINDOWS = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?= *(\.|$))",
 
 
 class ResultNames(NamedTuple):
-    """How the slides of a run stand to the results that a folder already holds.
+    """The name of each slide's result, matched against the results that a folder already holds.
 
     Attributes:
-        renamed: For each result whose slide has another file name now, its new name.
-        gone: The results whose slides are missing from where they lay.
+        renamed: The new name of each result whose slide's file was renamed, by its old name.
+        gone: The results whose slides are no longer at their recorded paths.
     """
 
     names: dict[Path, str]
@@ -32,9 +32,10 @@ def name_results(
     reserved: Collection[str],
     listed_before: Collection[str] = (),
 ) -> ResultNames:
-    """A slide that has a result keeps its name, unless its own file was renamed.
+    """Name each slide's result. An existing result keeps its name unless its slide was renamed.
 
-    ``listed_before`` are the results of the slides that this run's tables used to list.
+    ``listed_before`` names the results whose slides were listed, in an earlier run, by the input
+    tables that this run was given.
     """
     gone, places = (
         find_gone(earlier, slides, searched),
@@ -49,7 +50,7 @@ def name_results(
         or earlier[name].file == path.name
         or _stem(path).lower() == name.lower()
     }
-    # A file that never opened, such as an unfinished download, leaves its name to its successor.
+    # A missing file that never opened, such as an unfinished download, frees its name for reuse.
     taken = [name for name, old in earlier.items() if old.fingerprint or name not in gone]
     names = kept | new_names([path for path in slides if path not in kept], [*reserved, *taken])
     renamed = {name: names[path] for path, name in known.items() if path not in kept}

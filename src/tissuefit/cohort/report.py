@@ -16,7 +16,7 @@ from tissuefit.mapping.writers import OVERLAY
 
 
 def render_cohort_page(tables: CohortTables, model: Mapping[str, Any]) -> str:
-    """``model`` is the classifier's description."""
+    """The HTML of the cohort's page. ``model`` is from ``Classifier.describe``."""
     slides = tables.slides
 
     def shares(members: Sequence[CohortSlide]) -> dict[str, float]:

@@ -20,8 +20,9 @@ _NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?"
 class CohortMaps(dict[str, dict[str, Any]], TabularResult):
     """The maps of a cohort, from ``Model.map_all``.
 
-    It is a dict of this call's slides: each one's summary, under the name of its folder. Its
-    tables cover every slide in the folder, including those that failed or were mapped earlier.
+    As a dict, it holds the summary of each slide in this call, keyed by the name of the slide's
+    folder. Its tables cover every slide in the output folder, including those that failed or were
+    mapped earlier.
     """
 
     def __init__(self, summaries: Mapping[str, MapSummary], tables: CohortTables) -> None:
@@ -37,7 +38,7 @@ class CohortMaps(dict[str, dict[str, Any]], TabularResult):
 
         Returns:
             The rows of the CSV file of that name. A withheld figure is NaN, and ``status`` says
-            why. Your own columns are numbers again where all their values are.
+            why. A column from your own table is numeric if all its values are numbers.
 
         Raises:
             TissuefitError: If the cohort has no such table, as with no patients or regions.

@@ -47,7 +47,7 @@ class _Record(Struct):
     ratios: list[Ratio]
     #: The hash of each table as it was written, which shows whether it has been edited since.
     written: dict[str, str]
-    #: The same for the tables before, which a run that was killed may have left in place.
+    #: The hashes of the previous tables, which a run that was killed may have left in place.
     replaced: dict[str, str] = {}
 
 
@@ -70,22 +70,22 @@ class ResultsFolder:
         self.has_tables = bool(self._record.written)
         self._had_record = file.is_file()
         for name, entry in self._record.slides.items():
-            # A run that was killed may have finished it since the record was written.
+            # A run may have finished this slide, and been killed before it updated the record.
             if name in self.summaries and entry.awaited == astuple(self.summaries[name].provenance):
                 entry.error = entry.awaited = None
 
     def name_slides(self, slides: Sequence[CheckedSlide], searched: Iterable[Path]) -> ResultNames:
-        """Each slide's folder. ``searched`` are the folders in which the slides were found."""
+        """Name each slide's result folder. ``searched`` are the folders searched for slides."""
         entries, earlier = self._record.slides, {}
         for name in sorted({*entries, *self.summaries}):
             entry = entries.get(name) or CohortEntry(self.summaries[name].slide.slide)
             fingerprint = self.summaries[name].slide.slide_id if name in self.summaries else None
             earlier[name] = SlideIdentity(entry.file, fingerprint, entry.source, entry.folders)
-        others = [path.name for path in resolve_path(self.path).glob("*") if path.is_file()]
+        other_files = [path.name for path in resolve_path(self.path).glob("*") if path.is_file()]
         identities = {checked.slide.path: checked.identity for checked in slides}
-        given = {place_of(checked.slide.table) for checked in slides if checked.slide.table}
-        listed = [name for name, entry in entries.items() if entry.table in given]
-        return name_results(identities, earlier, searched, [*FILES, *others], listed)
+        given_tables = {place_of(checked.slide.table) for checked in slides if checked.slide.table}
+        listed_before = [name for name, entry in entries.items() if entry.table in given_tables]
+        return name_results(identities, earlier, searched, [*FILES, *other_files], listed_before)
 
     def has_changed_slide(self, names: Mapping[Path, str]) -> bool:
         """Whether any of these slides has a map here, and was since removed or written to."""
@@ -157,7 +157,11 @@ class ResultsFolder:
     def record_slide(
         self, name: str, checked: CheckedSlide, trained_on: TrainingProvenance
     ) -> None:
-        """Remember a slide. Without a table, what was known of its patient is kept."""
+        """Add or update a slide's entry.
+
+        If the slide is now given with no patient, its recorded patient is kept, unless it comes
+        from the same table as before.
+        """
         slide, identity = checked.slide, checked.identity
         entry = self._record.slides.get(name)
         table = place_of(slide.table) if slide.table else None
@@ -234,14 +238,14 @@ class ResultsFolder:
             (resolve_path(self.path) / name).unlink()
 
     def others(self, names: Iterable[str]) -> dict[str, MapSummary]:
-        """The maps that would stand in the tables beside those of these names."""
+        """The folder's other maps, which would share the tables with the maps of these names."""
         failed = {name for name, entry in self._record.slides.items() if entry.error}
         return {name: self.summaries[name] for name in self.summaries.keys() - names - failed}
 
     def _is_as_written(self, name: str) -> bool:
         file = resolve_path(self.path / name)
-        ours = self._record.written.get(name), self._record.replaced.get(name)
-        return file.is_file() and _hash(file) in ours
+        recorded_hashes = self._record.written.get(name), self._record.replaced.get(name)
+        return file.is_file() and _hash(file) in recorded_hashes
 
 
 def _read_summaries(folder: Path) -> dict[str, MapSummary]:

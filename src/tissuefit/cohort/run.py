@@ -1,4 +1,4 @@
-"""Mapping several slides into one folder, going on from whatever is already there."""
+"""Mapping several slides into one folder, and resuming from the maps that are already there."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -72,7 +72,8 @@ def map_slides(
     with locks.lock_folder(folder):
         results = ResultsFolder(folder)
         naming = results.name_slides(slides, searched)
-        # Even if every slide fails, the row of one that has broken since must not stay as it was.
+        # Stop here if no slide opens, unless one of them has changed since it was mapped. The run
+        # must then go on, so that the tables do not keep that slide's outdated row.
         if any(c.fingerprint for c in slides) or not results.has_changed_slide(naming.names):
             report_unreadable(slides)
         named = {naming.names[checked.slide.path]: checked for checked in slides}
@@ -81,8 +82,8 @@ def map_slides(
             for name, (slide, fingerprint, _) in named.items()
             if fingerprint
         }
-        former = {new: old for old, new in naming.renamed.items()}
-        done = _already_mapped(provenances, former, results, overwrite)
+        old_names = {new: old for old, new in naming.renamed.items()}
+        done = _already_mapped(provenances, old_names, results, overwrite)
         if done:
             _log.info("Already mapped: %d of %d slides", len(done), len(slides))
         results.check_tables(overwrite=overwrite)
@@ -90,7 +91,7 @@ def map_slides(
         _check_alike(folder, others, classifier, options.settings(regions=has_regions))
         awaited = {name: provenance for name, provenance in provenances.items() if name not in done}
         if awaited and not workers.is_remote:
-            compile_for(*request)  # What would stop every slide stops the run here.
+            compile_for(*request)  # Compile now, so that a bad model fails only once.
 
         results.follow_renames(naming)
         results.mark_gone(naming.gone)
@@ -116,9 +117,10 @@ def _already_mapped(
     results: ResultsFolder,
     overwrite: bool,
 ) -> set[str]:
-    """The slides that need not be mapped again. Refuses to lose a map that was made otherwise.
+    """The slides whose maps are up to date.
 
-    ``former`` gives the name under which a renamed slide's map still lies.
+    A map that was made with another model or other settings is refused unless ``overwrite`` is set.
+    ``former`` gives the old name of each renamed slide, which its map's folder still has.
     """
     done = set()
     for name, provenance in provenances.items():
@@ -147,7 +149,7 @@ def _map_and_tabulate(
     ratios: list[Ratio],
     workers: Workers,
 ) -> dict[str, str]:
-    """Returns the error of each slide that failed."""
+    """Map the slides and write the tables. Returns the error of each slide that failed."""
     model, failures = request.classifier, {}
 
     def tabulate() -> None:
@@ -156,7 +158,7 @@ def _map_and_tabulate(
         else:
             results.discard_new_record()
 
-    # A kill must lose no patient, and leave no table that shows an outdated map.
+    # Write first, so that a killed run loses no slide's patient and leaves no outdated table.
     if jobs and results.has_tables:
         results.write_tables(model, ratios)
     elif jobs:
@@ -169,7 +171,7 @@ def _map_and_tabulate(
                 if isinstance(outcome, TissuefitError):
                     failures[name] = str(outcome)
     except BaseException:
-        with suppress(OutputError):  # Even now, the tables agree with the folders.
+        with suppress(OutputError):  # Even after an interruption, the tables must match the maps.
             tabulate()
         raise
     tabulate()

@@ -16,9 +16,9 @@ class CohortEntry(Struct):
 
     Attributes:
         file: Its file's name.
-        source: A hash of where it lay, so that a second attempt replaces the first.
+        source: A hash of the slide's location, so that a second attempt replaces the first.
         columns: The other cells of its row in the user's table.
-        table: A hash of where that table lay.
+        table: A hash of that table's location.
         folders: As in a ``SlideIdentity``.
         awaited: While it is unfinished, the fields of the provenance that its map will have.
     """
@@ -54,7 +54,7 @@ class CohortSlide(NamedTuple):
 
     @property
     def fault(self) -> str | None:
-        """Why neither it nor its patient can have any share or ratio, if they cannot."""
+        """The reason that the slide and its patient can have no share or ratio, or else None."""
         if areas := self.measured_areas:
             return self.status if areas.fault else None
         return None if self.status == NO_REGION else self.status
@@ -74,7 +74,10 @@ class CohortSlide(NamedTuple):
 
 
 def repeated_scans(slides: Iterable[CohortSlide]) -> dict[str, str]:
-    """For each map of the same part of the same scan as an earlier one, that one's name."""
+    """Find the maps that repeat an earlier map of the same part of the same scan.
+
+    Returns the name of the original, by the name of each repeat.
+    """
     first_names: dict[object, str] = {}
     originals = {}
     for slide in slides:

@@ -48,7 +48,7 @@ class CohortTables(NamedTuple):
         return [name for name in TABLE_NAMES if has_table.get(name, True)]
 
     def frame(self, name: str) -> pd.DataFrame:
-        """One of the tables. The user's own columns hold the text that they were given as."""
+        """One of the tables. Columns from the user's table keep their values as text."""
         rows = {
             "slides": self._slide_rows,
             "areas": self._area_rows,
@@ -162,11 +162,11 @@ def _total(areas: Sequence[float | None]) -> float | None:
 
 
 def _with_users_columns(row: Mapping[str, object], slides: Sequence[CohortSlide]) -> ResultRow:
-    """Add the columns of the user's table. One that has the name of one of ours gets a prefix."""
-    ours, row = {name.lower() for name in row}, dict(row)
+    """Add the columns of the user's table. A name that clashes with ours gets a prefix."""
+    our_names, row = {name.lower() for name in row}, dict(row)
     for title in dict.fromkeys(title for slide in slides for title in slide.entry.columns):
         if title.lower() != "scanner":
-            name = f"table_{title}" if title.lower() in ours else title
+            name = f"table_{title}" if title.lower() in our_names else title
             row[name] = _joined(slide.entry.columns.get(title) for slide in slides)
     return row
 

@@ -41,7 +41,7 @@ from tissuefit.runtime.devices import choose_device
 from tissuefit.training.settings import Training
 
 DEFAULT_METHODS = ("auto", "pdbl", "handcrafted", "transfer")
-#: The numbers of labels a class at which a learning curve is measured.
+#: The numbers of labels per class at which a learning curve is measured.
 _BUDGETS = (5, 10, 20, 50, 100, 200, 500, 1000)
 _FOLD_COLUMNS = ("fold", "split")
 _log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SplitConfig:
-    """How the data is split, and what accuracy is reported by."""
+    """How the data is split, and the columns by which accuracy is broken down."""
 
     folds: int = 5
     hold_out: str | None = None
@@ -65,7 +65,7 @@ class SplitConfig:
 
 
 class SplitPredictions(NamedTuple):
-    """One method's probabilities for the patches that a split tests, and its time for each."""
+    """One method's probabilities for the patches that a split tests, and its seconds per patch."""
 
     probabilities: Floats
     seconds: float
@@ -75,10 +75,11 @@ class MethodResults(NamedTuple):
     """The results of every method on one set of patches. Each dict is by method name.
 
     Attributes:
-        magnification: For BreakHis, whose magnifications are compared apart.
-        splits: The first is the one that counts. A second, by image, shows how much that flatters.
+        magnification: For BreakHis, whose magnifications are compared separately.
+        splits: The first ranks the methods. Any second one is by image, and shows how much a split
+            by image overstates accuracy.
         predictions: One for each of the splits.
-        learning_curves: The accuracy with each number of labels a class.
+        learning_curves: The accuracy at each number of labels per class.
         duplicates: Pairs of a test patch and a training patch that is a copy of it.
         maps: The scores of the maps, if the first split holds out whole annotated slides.
     """
@@ -137,20 +138,23 @@ def compare_at_each_magnification(
     splitting: SplitConfig,
     sides: Sequence[str] | None,
 ) -> tuple[list[MethodResults], list[str]]:
-    """Compare each BreakHis magnification apart. Also returns notes on what was left out."""
-    found = magnifications(labelled.examples)
-    if len(found) < 2:
+    """Compare the methods separately at each BreakHis magnification.
+
+    Also returns notes on what was left out.
+    """
+    all_magnifications = magnifications(labelled.examples)
+    if len(all_magnifications) < 2:
         return [compare_methods(labelled, configs, splitting, sides, None)], []
-    of_example = [magnifications([example]) for example in labelled.examples]
+    by_example = [magnifications([example]) for example in labelled.examples]
     results, notes = [], []
-    if unknown := of_example.count([]):
+    if unknown := by_example.count([]):
         notes.append(f"{unknown:,} images have no magnification, and were left out.")
-    for magnification in found:
-        rows = [row for row, own in enumerate(of_example) if own == [magnification]]
-        own_sides = None if sides is None else [sides[row] for row in rows]
+    for magnification in all_magnifications:
+        rows = [row for row, own in enumerate(by_example) if own == [magnification]]
+        subset_sides = None if sides is None else [sides[row] for row in rows]
         try:
             subset = labelled.subset(rows)
-            results.append(compare_methods(subset, configs, splitting, own_sides, magnification))
+            results.append(compare_methods(subset, configs, splitting, subset_sides, magnification))
         except SplitError as error:
             notes.append(f"{magnification}x was left out. {error}")
     if not results:
@@ -161,7 +165,7 @@ def compare_at_each_magnification(
 
 
 def with_test_set(training: LabelledSet, test: LabelledSet) -> tuple[LabelledSet, list[str]]:
-    """Both sets as one, and for each example whether it is to train or test."""
+    """Join both sets into one. Also returns "train" or "test" for each example."""
     both = training._replace(
         examples=training.examples + test.examples, slides=[*training.slides, *test.slides]
     )
@@ -199,8 +203,8 @@ def compare_methods(
             "No whole slide is held out, so methods are ranked by their patches and not their maps."
         )
 
-    # Going fold by fold trains each network once for all the classifiers that go on it.
-    # The split by image is scored only by its accuracy, which calibration does not change.
+    # Going fold by fold trains each network once, for all the classifiers that share it. The split
+    # by image is scored only by its accuracy, which calibration does not change.
     for split in splits:
         for fold, config in product(split.folds, configs):
             if config.trains:
@@ -263,7 +267,10 @@ def _choose_splits(
 def _without_leaked_copies(
     split: Split, copies: Ints, labelled: LabelledSet
 ) -> tuple[Split, list[tuple[int, int]]]:
-    """Take copies of a fold's test patches out of its training set, unless it is published."""
+    """Remove copies of each fold's test patches from its training set.
+
+    A published split is kept as it is. Also returns the pairs of a test patch and its copy.
+    """
     pairs, cleaned = [], []
     for fold in split.folds:
         originals = dict(zip(copies[fold.train].tolist(), fold.train.tolist(), strict=True))
@@ -275,27 +282,27 @@ def _without_leaked_copies(
         )
     if not pairs:
         return split, pairs
-    found = f"{len(pairs):,} test patches have a copy in another fold (see duplicates.csv)"
+    note = f"{len(pairs):,} test patches have a copy in another fold (see duplicates.csv)"
     if split.name == "published":
-        split.notes.append(f"{found}. The split was kept as it is, so it overstates accuracy.")
+        split.notes.append(f"{note}. The split was kept as it is, so it overstates accuracy.")
         return split, pairs
-    split.notes.append(f"{found}. Those copies were kept out of training.")
+    split.notes.append(f"{note}. Those copies were kept out of training.")
     return drop_untrainable_classes(split._replace(folds=cleaned), labelled.examples), pairs
 
 
 def _learning_curve(
     validator: CachedCrossValidation, config: FitConfig, split: Split
 ) -> dict[int, float]:
-    """The accuracy with each number of labels a class that is below the typical class's size."""
+    """The accuracy at each number of labels per class that is below the median class size."""
     truth = validator.truth
     class_sizes = [np.unique(truth[fold.train], return_counts=True)[1] for fold in split.folds]
-    typical = np.median([np.median(sizes) for sizes in class_sizes])
+    median_size = np.median([np.median(sizes) for sizes in class_sizes])
     accuracies = {}
-    for budget in (budget for budget in _BUDGETS if budget < typical):
+    for budget in (budget for budget in _BUDGETS if budget < median_size):
         folds = [
             fold._replace(train=fold.train[undersample(truth[fold.train], config.seed, budget)])
             for fold in split.folds
         ]
-        found = predict_split(validator, config, split._replace(folds=folds), calibrated=False)
-        accuracies[budget] = float(np.mean(found.probabilities.argmax(1) == truth[split.tested]))
+        result = predict_split(validator, config, split._replace(folds=folds), calibrated=False)
+        accuracies[budget] = float(np.mean(result.probabilities.argmax(1) == truth[split.tested]))
     return accuracies

@@ -92,7 +92,7 @@ class ComparisonTables:
                 yield place | {"images": len(correct), "accuracy": correct.mean()}
 
     def folds(self) -> Iterator[ResultRow]:
-        """Each patch's test fold, and the folds that it trains."""
+        """For each patch, the fold that tests it and the folds that train on it."""
         for split in self.method_results.splits:
             test_fold = {row: fold.name for fold in split.folds for row in fold.test.tolist()}
             training_rows = {fold.name: set(fold.train.tolist()) for fold in split.folds}
@@ -106,9 +106,9 @@ class ComparisonTables:
         columns = [f"prob_{name}" for name in self.classes]
         for name in self.methods:
             by_split = self.method_results.predictions[name]
-            for split, found in zip(self.method_results.splits, by_split, strict=True):
+            for split, of_split in zip(self.method_results.splits, by_split, strict=True):
                 tested = ((fold.name, row) for fold in split.folds for row in fold.test)
-                for (fold, row), probabilities in zip(tested, found.probabilities, strict=True):
+                for (fold, row), probabilities in zip(tested, of_split.probabilities, strict=True):
                     yield {
                         **_describe(self.examples[row]),
                         "method": name,
@@ -137,7 +137,7 @@ class ComparisonTables:
         return {name: curves[name] for name in self.methods if curves[name]}
 
     def _ranking_score(self, method: str) -> float:
-        """Its maps' mean IoU, or with no maps its accuracy on patches."""
+        """The mean IoU of the method's maps, or its accuracy on patches if it has no maps."""
         if maps := self.method_results.maps.get(method):
             return mean_iou(maps.confusions)
         return float(self._correct(method).mean())

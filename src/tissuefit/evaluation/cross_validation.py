@@ -1,4 +1,4 @@
-"""Fitting a configuration on some patches and testing it on others, through the cache."""
+"""Fitting a configuration on some patches and testing it on others, with the results cached."""
 
 import hashlib
 import time
@@ -74,14 +74,14 @@ class CachedCrossValidation:
         """Fit on the ``train`` rows, and predict the ``test`` rows.
 
         The probabilities are those of the model that ``fit`` would make. Without ``calibrated``,
-        only the most probable class is, which takes far less time.
+        only the most probable class matches that model's, and the run takes far less time.
         """
         training_set = TrainingSet.of(self.labelled.subset(train), seed=config.seed)
         tested, extractor = self.labelled.subset(test).requests(), self._extractor(config)
         examples = [(example.label, example.group) for example in training_set.examples]
-        data = hashlib.sha256(self._keys([*training_set.requests, *tested], examples)).hexdigest()
+        digest = hashlib.sha256(self._keys([*training_set.requests, *tested], examples)).hexdigest()
         # The extractor's identity stands for the encoder, whose name does not fix its weights.
-        inputs = VERSION, data, self.classes, extractor.identity, extractor.patch_size
+        inputs = VERSION, digest, self.classes, extractor.identity, extractor.patch_size
         options = config.cache_key(without=["encoder"])
         file = cache.entry_path(".trial.safetensors", inputs, options, calibrated)
         with suppress(OSError, safetensors.SafetensorError):
@@ -171,7 +171,7 @@ def _fit_head(
 
 
 def _timed_features(extractor: Extractor, requests: Sequence[ImageRequest]) -> CachedFeatures:
-    """A network that was trained for one fold is never used again, so nothing of it is cached."""
+    """Encode without the cache, as a network that was trained for one fold is never used again."""
     _ = extractor.runner  # Compiling is not part of a patch's time.
     began = time.perf_counter()
     features, digests = feature_matrix(extractor, requests)
@@ -182,7 +182,7 @@ def _content_of(source: ImageSource) -> bytes:
     if isinstance(source, InMemoryImage):
         return source.fingerprint.encode()
     if isinstance(source, SlidePatch):
-        # A slide's fingerprint only samples it, so it could be edited with no change to that.
+        # A fingerprint only samples a slide and could miss an edit, so its date is included too.
         scan, box = source.scan, (source.left, source.top, source.size)
         slide = scan.fingerprint, last_modified(scan.source), scan.mpp, scan.model_mpp
         return repr((slide, box)).encode()

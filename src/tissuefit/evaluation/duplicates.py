@@ -14,7 +14,7 @@ from tissuefit.features.handcrafted import HandcraftedExtractor
 
 _SIDE = 16
 _ALIKE = 0.97
-#: Grey levels. A thumbnail with less detail than this is glass, and matches only itself.
+#: In grey levels. A thumbnail with less detail than this is glass, and matches only exact copies.
 _PLAIN = 0.5
 _SAME_COLOUR = 20
 _ROWS_AT_ONCE = 512
@@ -39,18 +39,18 @@ def find_duplicates(thumbnails: Floats) -> Ints:
     """A code for each image, which it shares with its copies."""
     detail, colours = np.hsplit(thumbnails, [_SIDE**2])
     lengths = np.linalg.norm(detail, axis=1, keepdims=True)
-    unit = np.where(lengths > _PLAIN * _SIDE, detail / lengths.clip(1e-9), 0).astype(np.float32)
+    vectors = np.where(lengths > _PLAIN * _SIDE, detail / lengths.clip(1e-9), 0).astype(np.float32)
     _, first, same = np.unique(thumbnails, axis=0, return_index=True, return_inverse=True)
     textured = np.flatnonzero(lengths > 0)
     pairs = [np.array([textured, first[same][textured]])]
-    for start in range(0, len(unit), _ROWS_AT_ONCE):
-        block = unit[start : start + _ROWS_AT_ONCE].reshape(-1, _SIDE, _SIDE)
-        for side in (block, block.swapaxes(1, 2)):
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        block = vectors[start : start + _ROWS_AT_ONCE].reshape(-1, _SIDE, _SIDE)
+        for orientation in (block, block.swapaxes(1, 2)):
             for turns in range(4):
-                turned = np.rot90(side, turns, (1, 2)).reshape(len(block), -1)
-                pairs.append(np.array(np.nonzero(turned @ unit[start:].T > _ALIKE)) + start)
+                turned = np.rot90(orientation, turns, (1, 2)).reshape(len(block), -1)
+                pairs.append(np.array(np.nonzero(turned @ vectors[start:].T > _ALIKE)) + start)
     left, right = np.hstack(pairs)
     same_colour = np.abs(colours[left] - colours[right]).max(1, initial=0) < _SAME_COLOUR
     left, right = left[same_colour], right[same_colour]
-    links = coo_array((np.ones(len(left)), (left, right)), shape=(len(unit), len(unit)))
+    links = coo_array((np.ones(len(left)), (left, right)), shape=(len(vectors), len(vectors)))
     return np.asarray(connected_components(links, directed=False)[1])

@@ -49,7 +49,7 @@ class Evaluation(TabularResult):
 
     metrics: dict[str, Any]
     predictions: Predictions
-    #: Of the classes that were scored, which are the model's after any merges.
+    #: The colours of the classes that were scored, which are the model's after any merges.
     _colours: dict[str, Colour]
     _compared: Sequence[MapBesideLabels] = ()
 

@@ -38,7 +38,7 @@ class HeldOutMaps(NamedTuple):
 
 
 def holds_out_slides(labelled: LabelledSet, split: Split) -> bool:
-    """Whether the folds test annotated slides, none of which trains in its own fold."""
+    """Whether the folds test annotated slides, and no fold trains on a slide that it tests."""
     pairs = [
         [{slide.scan for slide in labelled.subset(rows).slides} for rows in (fold.train, fold.test)]
         for fold in split.folds

@@ -33,10 +33,12 @@ class ScoredMap(NamedTuple):
     """One slide's map against its labels.
 
     Attributes:
-        confusion: The area, in the slide's pixels, of each true class (rows) that was mapped as
-            each class, as unfamiliar, and as glass or empty space.
+        confusion: A confusion matrix of areas in slide pixels. It has a row for each true class. It
+            has a column for each mapped class, then one for unfamiliar tissue, and then one for
+            glass or empty space.
         box: The part of the slide that holds its labels, in the model's pixels.
-        preview: That part of the map at a small size, as columns of ``confusion``.
+        preview: That part of the map at a small size. Its values are column indices of
+            ``confusion``.
     """
 
     slide: AnnotatedSlide
@@ -54,7 +56,7 @@ def score_maps(
     """Map the labelled part of each slide.
 
     Args:
-        classes: They include the model's and the slides'.
+        classes: The classes to score, which must include those of the model and of the slides.
         renamed: The name that each of the model's classes is scored under, if not its own.
     """
     columns = np.zeros(256, np.uint8)
@@ -80,7 +82,8 @@ def _score_slide(
     classifier: Classifier, slide: AnnotatedSlide, classes: Sequence[str], columns: Pixels
 ) -> ScoredMap:
     bounds = shapely.bounds(shapely.get_parts(list(slide.areas.values())))
-    # The scale was settled when the labels were read. Unequal x and y scales are the file's own.
+    # Use the scale at which the labels were read. Unequal x and y scales can come only from the
+    # file itself, so they need not be stated.
     mpp = slide.scan.mpp
     scale = StatedScale(mpp[0], force=True) if mpp and mpp[0] == mpp[1] else StatedScale()
     with warnings.catch_warnings():
@@ -110,8 +113,8 @@ def _score_slide(
     counts = np.zeros((UNLABELLED + 1, len(classes) + 2))
     for row in range(0, len(truth), _ROWS_AT_ONCE):
         rows = slice(row, row + _ROWS_AT_ONCE)
-        found = cv2.LUT(result.mask[down[rows]].take(across, 1), columns)
-        pairs = truth[rows].astype(int) * counts.shape[1] + found
+        predicted = cv2.LUT(result.mask[down[rows]].take(across, 1), columns)
+        pairs = truth[rows].astype(int) * counts.shape[1] + predicted
         counts += np.bincount(pairs.ravel(), minlength=counts.size).reshape(counts.shape)
     preview = result.mask[
         np.ix_(*mask_indices(_shrunk(extent, max(extent.max() / _PREVIEW_SIDE, 1))))
@@ -135,7 +138,7 @@ def map_metrics(scored: Sequence[ScoredMap], classes: Sequence[str]) -> dict[str
         np.array([one_map.confusion for one_map in scored]),
         groups_of(scored),
     )
-    total, (true, found) = confusions.sum(0), map_accuracy.shares(confusions)
+    total, (true, predicted) = confusions.sum(0), map_accuracy.shares(confusions)
     estimates = {
         name: jackknife(figure, confusions, groups)
         for name, figure in map_accuracy.MAP_METRICS.items()
@@ -147,7 +150,7 @@ def map_metrics(scored: Sequence[ScoredMap], classes: Sequence[str]) -> dict[str
             "dice": 2 * ious / (1 + ious),
             "precision": np.diagonal(total) / total.sum(0)[: len(classes)],
             "recall": np.diagonal(total) / total.sum(1),
-            "share_error": np.abs(found - true).mean(0),
+            "share_error": np.abs(predicted - true).mean(0),
         }
     by_class = {key: map_accuracy.by_class(values, classes) for key, values in figures.items()}
     return {
@@ -173,7 +176,7 @@ def map_metrics(scored: Sequence[ScoredMap], classes: Sequence[str]) -> dict[str
                 "labelled_px": round(float(one_map.confusion.sum())),
                 "pixel_accuracy": round(map_accuracy.pixel_accuracy(one_map.confusion[None]), 4),
                 "true_shares": map_accuracy.by_class(true[row], classes),
-                "found_shares": map_accuracy.by_class(found[row], classes),
+                "found_shares": map_accuracy.by_class(predicted[row], classes),
             }
             for row, one_map in enumerate(scored)
         ],

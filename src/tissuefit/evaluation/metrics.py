@@ -15,7 +15,10 @@ _MAX_ROC_POINTS = 500
 def classification_metrics(
     truth: Ints, probabilities: Floats, classes: Sequence[str]
 ) -> dict[str, Any]:
-    """``truth`` indexes ``classes``. A figure that the data leaves undefined is None."""
+    """Score the probabilities against ``truth``, which holds indices into ``classes``.
+
+    A figure that the data leaves undefined is None.
+    """
     predicted = probabilities.argmax(1)
     labels = np.arange(len(classes))
     precision, recall, f1, support = metrics.precision_recall_fscore_support(
@@ -59,11 +62,11 @@ def classification_metrics(
 
 
 def _averages(truth: Ints, probabilities: Floats, curves: dict[str, Any]) -> dict[str, Any]:
-    """Micro pools every image and class. Macro is the mean of the classes' curves."""
+    """The averaged ROC curves. Micro pools every image and class, and macro averages the curves."""
     pooled = _roc(np.eye(probabilities.shape[1], dtype=bool)[truth].ravel(), probabilities.ravel())
-    false = np.linspace(0, 1, 201)
-    true = np.mean([np.interp(false, curve["fpr"], curve["tpr"]) for curve in curves.values()], 0)
-    mean = {"fpr": [0, *false.round(5).tolist()], "tpr": [0, *true.round(5).tolist()]}
+    fpr = np.linspace(0, 1, 201)
+    tpr = np.mean([np.interp(fpr, curve["fpr"], curve["tpr"]) for curve in curves.values()], 0)
+    mean = {"fpr": [0, *fpr.round(5).tolist()], "tpr": [0, *tpr.round(5).tolist()]}
     return {
         "micro": pooled,
         "macro": mean | {"auc": float(np.mean([c["auc"] for c in curves.values()]))},
@@ -71,17 +74,20 @@ def _averages(truth: Ints, probabilities: Floats, curves: dict[str, Any]) -> dic
 
 
 def _roc(positive: Any, scores: Floats) -> dict[str, Any]:
-    false, true, _ = metrics.roc_curve(positive, scores)
-    kept = np.unique(np.linspace(0, len(false) - 1, _MAX_ROC_POINTS).round().astype(int))
+    fpr, tpr, _ = metrics.roc_curve(positive, scores)
+    kept = np.unique(np.linspace(0, len(fpr) - 1, _MAX_ROC_POINTS).round().astype(int))
     return {
-        "auc": float(metrics.auc(false, true)),
-        "fpr": false[kept].round(5).tolist(),
-        "tpr": true[kept].round(5).tolist(),
+        "auc": float(metrics.auc(fpr, tpr)),
+        "fpr": fpr[kept].round(5).tolist(),
+        "tpr": tpr[kept].round(5).tolist(),
     }
 
 
 def _calibration_error(correct: Any, confidence: Floats) -> float:
-    """The mean gap between confidence and accuracy, over equal bins of confidence."""
+    """The expected calibration error: the mean gap between confidence and accuracy, by bin.
+
+    The bins are equal ranges of confidence.
+    """
     bins = np.minimum((confidence * _CONFIDENCE_BINS).astype(int), _CONFIDENCE_BINS - 1)
     return float(np.abs(np.bincount(bins, correct - confidence)).sum() / len(correct))
 

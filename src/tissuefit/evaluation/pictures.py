@@ -19,7 +19,7 @@ from tissuefit.slides.pixels import resample
 from tissuefit.slides.view import overview
 
 _THUMBNAIL_SIDE = 224
-#: How much wider than a doubted region the tissue that is shown around it is.
+#: The picture of a suspect region is this many times as wide as the region, to show its context.
 _SURROUNDINGS = 1.5
 
 

@@ -109,7 +109,7 @@ def roc(metrics: Mapping[str, Any]) -> Figure:
 
 @_chart
 def shares(images: Sequence[Mapping[str, Any]], colours: Mapping[str, str]) -> Figure:
-    """Each image's found share of each class against its true share."""
+    """Plot each class's share in each image's map against its true share."""
     figure = Figure((5.8, 4.2))
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color="#cfd4de", linewidth=0.8, zorder=0)

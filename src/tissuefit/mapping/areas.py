@@ -17,8 +17,8 @@ class Bed(NamedTuple):
     """The pixels around one class, such as a tumour bed.
 
     Attributes:
-        found: Around the pixels that count for the class.
-        guessed: The same if its unfamiliar pixels counted too.
+        found: The bed around the pixels that count towards the class's area.
+        guessed: The bed as it would be if the class's unfamiliar pixels counted too.
     """
 
     found: Bools
@@ -29,9 +29,10 @@ class AreaMeasurer(NamedTuple):
     """Measures a map.
 
     Attributes:
-        pixel_area: The area of one of the mask's pixels, in the slide's.
-        square_microns: The area of one of the slide's pixels, if it has a scale.
-        marks_unfamiliar: Whether the model does. If not, that area is unknown, and not 0.
+        pixel_area: The area of one mask pixel, in slide pixels.
+        square_microns: The area of one slide pixel, if the slide has a scale.
+        marks_unfamiliar: Whether the model detects unfamiliar tissue. If it does not, the
+            unfamiliar area is unknown, rather than 0.
         keeps_unfamiliar: Whether unfamiliar tissue is counted by its best guess.
         damaged: Which of the mask's pixels lie on tiles that could not be read, if any do.
         bed: If there is one, only the tissue in it is measured.
@@ -49,7 +50,7 @@ class AreaMeasurer(NamedTuple):
     def measure(self, window: Window, region: Bools | None) -> TissueAreas:
         """Measure a window of the mask, or only the pixels of a region in that window.
 
-        A whole slide with no tissue has areas of 0. A region with no tissue has none at all.
+        A whole slide with no tissue has areas of 0. For a region with no tissue, they are None.
         """
         predictions, areas = self.predictions, self._measure_faults(window, region)
         guesses, counted = predictions.guesses[window], predictions.counted[window]
@@ -91,7 +92,10 @@ class AreaMeasurer(NamedTuple):
         return in_mm2, round(pixels)
 
     def _measure_faults(self, window: Window, region: Bools | None) -> TissueAreas:
-        """The tissue that could change the figures. That outside a bed could have been in it."""
+        """Measure the damaged and unfamiliar tissue that could change the figures.
+
+        Tissue outside the bed is included, because it might have belonged in the bed.
+        """
         guesses, areas = self.predictions.guesses[window], TissueAreas()
         tissue = int(np.count_nonzero(_within(guesses > 0, region)))
         damaged = _count(self.damaged, window, region)

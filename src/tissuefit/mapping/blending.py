@@ -13,12 +13,13 @@ from tissuefit.mapping.stitching import WindowRow, WindowScores
 
 #: Small enough that probabilities only settle ties between votes.
 _TIE_BREAK = 1e-3
-#: A window that is partly glass looks like fat. Its weight is its tissue fraction to this power.
+#: A window that is partly glass looks like fat, so each window is weighted by its tissue fraction
+#: raised to this power.
 COVER_POWER = 4
 
 
 class MaskRow(NamedTuple):
-    """The tissue pixels of one row of the mask, with the means of the windows over each.
+    """The tissue pixels of one mask row, each with the mean scores of the windows that cover it.
 
     Attributes:
         probabilities: (pixels, C). If windows vote, these are the classes' shares of the votes.
@@ -49,7 +50,10 @@ def blend_windows(
     *,
     vote: bool,
 ) -> Iterator[MaskRow]:
-    """Each row of the mask that has tissue. The work follows the tissue, not the slide's width."""
+    """Yield each row of the mask that has tissue.
+
+    The time taken depends on the amount of tissue, and not on the slide's width.
+    """
     (windows_over, is_real), spans = x.covering_windows(), x.spans()
 
     def sum_across(row: WindowRow, band: Bools) -> _WeightedSums:
@@ -61,11 +65,11 @@ def blend_windows(
             probabilities, weights[row.present] = votes + _TIE_BREAK * probabilities, 1
         else:
             weights[row.present] = tissue_fractions(band, *spans)[row.present] ** COVER_POWER
-        found = WindowScores(
+        window_values = WindowScores(
             probabilities, project_to_simplex(scores.area_fractions), scores.ood_scores
         )
         weighted = np.zeros((x.count, row.channels.shape[1]), np.float32)
-        weighted[row.present] = found.pack() * weights[row.present, None]
+        weighted[row.present] = window_values.pack() * weights[row.present, None]
 
         sums = _WeightedSums(
             np.empty((x.pixels, weighted.shape[1]), np.float32), np.empty(x.pixels, np.float32)
@@ -75,18 +79,18 @@ def blend_windows(
         sums.weights[needed] = (is_real[needed] * weights[windows_over[needed]]).sum(1)
         return sums
 
-    held: dict[int, _WeightedSums] = {}
+    by_row: dict[int, _WeightedSums] = {}
     numbered_rows = enumerate(zip(rows, *y.spans(), strict=True))
     for index, (candidates, real) in enumerate(zip(*y.covering_windows(), strict=True)):
         if not tissue.mask[index].any():
             continue
         covering = candidates[real > 0].tolist()
-        while covering[-1] not in held:
+        while covering[-1] not in by_row:
             number, (row, top, bottom) = next(numbered_rows)
             if number >= covering[0]:
-                held[number] = sum_across(row, tissue.part(slice(top, bottom)))
-        held = {number: sums for number, sums in held.items() if number >= covering[0]}
+                by_row[number] = sum_across(row, tissue.part(slice(top, bottom)))
+        by_row = {number: sums for number, sums in by_row.items() if number >= covering[0]}
         if len(columns := np.flatnonzero(tissue.part(slice(index, index + 1)))):
-            channels = np.sum([held[number].channels.take(columns, 0) for number in covering], 0)
-            weights = np.sum([held[number].weights.take(columns) for number in covering], 0)
+            channels = np.sum([by_row[number].channels.take(columns, 0) for number in covering], 0)
+            weights = np.sum([by_row[number].weights.take(columns) for number in covering], 0)
             yield MaskRow(index, columns, *WindowScores.unpack(channels / weights[:, None]))

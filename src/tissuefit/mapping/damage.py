@@ -31,7 +31,7 @@ class ReadableTissue(NamedTuple):
 
 
 def damage_mask(damaged: Iterable[Box], slide_size: Size, shape: tuple[int, ...]) -> Bools:
-    """Which pixels of a mask that spans a slide lie on these tiles."""
+    """A mask of this shape that spans the slide, and is True on the damaged tiles."""
     return _fill(_in_mask_pixels(damaged, slide_size, shape), shape)
 
 

@@ -25,7 +25,7 @@ from tissuefit.slides.view import View
 #: A mask that would be larger is drawn at half or a quarter of the decoder's resolution.
 _MAX_MASK_PIXELS = 64_000_000
 _MAX_TOKENS = 4 * _MAX_MASK_PIXELS
-#: How a tile's out-of-distribution score is shared with its neighbours, along each axis.
+#: The kernel that smooths the tiles' out-of-distribution scores, along each axis.
 _NEIGHBOURS = np.array([1, 2, 1], np.float32)
 
 
@@ -41,7 +41,7 @@ class DenseMapper:
 
     Attributes:
         shape: The rows and columns of the mask, which spans the slide.
-        smallest_structure: The width of the smallest that it resolves, in the model's pixels.
+        smallest_structure: The width of the smallest resolved structure, in the model's pixels.
         windows_run: How many tiles went through the encoder.
     """
 
@@ -53,8 +53,8 @@ class DenseMapper:
                 f"limit is {_MAX_TOKENS:,}. Check {argument('mpp')}, or export the part that "
                 "holds the tissue."
             )
-        fitting = (n for n in (4, 2) if n * n * width * height <= _MAX_MASK_PIXELS)
-        self._per_token = next(fitting, 1)
+        resolutions_that_fit = (n for n in (4, 2) if n * n * width * height <= _MAX_MASK_PIXELS)
+        self._per_token = next(resolutions_that_fit, 1)
         self._per_tile = self._per_token * TOKENS_PER_TILE
         self._head, self._options = head, options
         self._view = view.resized((width * TOKEN, height * TOKEN))
@@ -148,7 +148,7 @@ class DenseMapper:
         ]
 
     def _by_tile(self, plane: Pixels | Floats) -> Any:
-        """The mean of each tile's part of an image that starts at a tile's corner."""
+        """Average an image over each tile. The image must start at a tile's corner."""
         return _resized(self._padded(plane), 1 / self._per_tile, cv2.INTER_AREA)
 
     def _any_by_tile(self, mask: Bools) -> Bools:

@@ -1,4 +1,4 @@
-"""A slide's tiles through the dense head's encoder, and then in blocks through its decoder."""
+"""Encoding a slide's tiles for the dense head, and then decoding them in blocks."""
 
 import math
 from collections import deque
@@ -28,16 +28,16 @@ from tissuefit.mapping.grid import runs_of
 from tissuefit.model.dense_head import DenseHead
 from tissuefit.slides.view import View
 
-#: How many tiles beyond a block its decoder looks.
+#: How many tiles of context the decoder needs on each side of a block.
 HALO_TILES = math.ceil(REACH / TOKENS_PER_TILE)
 _STRIP_TILES = 8
 
 
 class DecodedBlock(NamedTuple):
-    """The decoder's result for a square of tiles, as far as that lies on the slide.
+    """The decoder's output for a square of tiles, cropped to the slide.
 
     Attributes:
-        row: With ``column``, its first tile.
+        row: The row of the block's top-left tile. ``column`` is that tile's column.
         probabilities: Each class's probability (C, H, W).
         empty_logit: The logit of empty space (H, W).
     """
@@ -57,11 +57,11 @@ class TileGrid:
     """Decodes the wanted tiles of a view whose sides are whole numbers of tokens.
 
     The last tile of a row or column is moved back until it lies on the slide, so the encoder never
-    sees padding. It gives only the tokens that its neighbour does not.
+    sees padding. That tile contributes only the tokens that its neighbour does not cover.
 
     Attributes:
-        ood_scores: Each tile's score. It is known for all tiles within reach of a block by the
-            time that the block is yielded.
+        ood_scores: Each tile's out-of-distribution score. By the time that a block is yielded, the
+            scores of its tiles and of the context around them are filled in.
     """
 
     def __init__(self, head: DenseHead, view: View, wanted: Bools) -> None:
@@ -70,17 +70,24 @@ class TileGrid:
         self.ood_scores = np.zeros(wanted.shape, np.float32)
 
     def bands(self) -> Generator[Iterator[DecodedBlock]]:
-        """The blocks of each band of ``BLOCK_TILES`` rows. Only the tiles near a band are held."""
+        """Yield the blocks of each band of ``BLOCK_TILES`` rows of tiles.
+
+        Only the tiles near the current band are kept in memory.
+        """
         if not self._wanted.any():
             return
         held: dict[tuple[int, int], _Tile] = {}
-        encoded = 0
+        rows_encoded = 0
         with closing(self._encode_rows()) as rows:
             for top in range(0, len(self._wanted), BLOCK_TILES):
-                held = {at: tile for at, tile in held.items() if at[0] >= top - HALO_TILES}
-                for row in islice(rows, top + BLOCK_TILES + HALO_TILES - encoded):
+                held = {
+                    position: tile
+                    for position, tile in held.items()
+                    if position[0] >= top - HALO_TILES
+                }
+                for row in islice(rows, top + BLOCK_TILES + HALO_TILES - rows_encoded):
                     held |= row
-                    encoded += 1
+                    rows_encoded += 1
                 columns = np.flatnonzero(self._wanted[top : top + BLOCK_TILES].any(0))
                 yield map(partial(self._decode, held, top), _block_starts(columns.tolist()))
 
@@ -113,7 +120,7 @@ class TileGrid:
                 }
 
     def _read_strip(self, row: int, first: int, count: int) -> list[tuple[Pixels, Pixels]]:
-        """Neighbouring tiles, each at the encoder's resolution and at the decoder's."""
+        """Read a run of neighbouring tiles, each at the encoder's and the decoder's resolution."""
         lefts = [TOKEN * _start(column, self._width) for column in range(first, first + count)]
         size = lefts[-1] - lefts[0] + TILE, TILE
         strip = self._view.read_on_glass(lefts[0], TOKEN * _start(row, self._height), size)
@@ -142,16 +149,16 @@ class TileGrid:
 
 
 def _start(index: int, tokens: int) -> int:
-    """The first token that a tile holds, along a side of this many tokens."""
+    """The index of a tile's first token, along a side of the slide that has this many tokens."""
     return max(min(index * TOKENS_PER_TILE, tokens - TOKENS_PER_TILE), 0)
 
 
 def _overlap(index: int, first_of_block: int, tokens: int) -> tuple[slice, slice]:
     """The tokens that a tile gives to a block: where they lie in the tile, and in the block."""
-    origin, own = first_of_block * TOKENS_PER_TILE - REACH, _start(index, tokens)
+    origin, tile_start = first_of_block * TOKENS_PER_TILE - REACH, _start(index, tokens)
     begin = max(index * TOKENS_PER_TILE, origin)
     end = max(min((index + 1) * TOKENS_PER_TILE, tokens, origin + BLOCK_TOKENS), begin)
-    return slice(begin - own, end - own), slice(begin - origin, end - origin)
+    return slice(begin - tile_start, end - tile_start), slice(begin - origin, end - origin)
 
 
 def _in_pixels(window: tuple[slice, ...]) -> tuple[slice, ...]:

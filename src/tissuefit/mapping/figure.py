@@ -18,7 +18,7 @@ def plot_map(
     colours: Mapping[str, Colour],
     slide_size: Size,
 ) -> Axes:
-    """Draw the mask over the picture, with a legend. The axes count the slide's pixels."""
+    """Draw the mask over the picture, with a legend. The axes are in the slide's pixels."""
     if axes is None:
         from matplotlib import pyplot
 

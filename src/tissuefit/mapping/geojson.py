@@ -18,7 +18,8 @@ from tissuefit.slides.slide import Box, Scene
 #: QuPath redraws this many points without a pause.
 MAX_POINTS = 400_000
 _LEAST_POINTS_A_CLASS = 20_000
-#: Empty pixels that are kept beside tissue, so that no thinned pixel spans a gap.
+#: This many empty rows and columns are kept beside tissue when the rest are dropped for tracing, so
+#: that no pixel of a downsampled mask spans a dropped gap.
 _BORDER = 32
 _DAMAGED, _RED, _DARK = "Damaged*", (255, 0, 0), (0, 0, 180)
 
@@ -30,22 +31,25 @@ def class_features(
 ) -> Iterator[Feature]:
     """An annotation for each connected region, and one for all of a class's specks together.
 
-    ``mask`` spans a slide of this ``size``. A speck has under ``speck`` of its pixels. If the mask
-    is of ``unfamiliar`` tissue, its classes are only guesses.
+    ``mask`` spans a slide of this ``size``. A speck is a region of fewer than ``speck`` mask
+    pixels. With ``unfamiliar``, the mask shows unfamiliar tissue, and its classes are only guesses.
     """
-    budget = max(MAX_POINTS // len(classes), _LEAST_POINTS_A_CLASS)
+    max_points = max(MAX_POINTS // len(classes), _LEAST_POINTS_A_CLASS)
     rows, columns = _near_tissue(mask.any(1)), _near_tissue(mask.any(0))
     packed = mask[rows[:-1]][:, columns[:-1]]
     xs, ys = (columns * size[0] / mask.shape[1]).round(2), (rows * size[1] / len(mask)).round(2)
     for value, (name, colour) in enumerate(classes.items(), 1):
-        found, step = thinned(packed == value, budget)
-        traced = polygons(found)
-        small = shapely.area(traced) * step**2 < speck
+        class_mask, step = thinned(packed == value, max_points)
+        traced = polygons(class_mask)
+        is_speck = shapely.area(traced) * step**2 < speck
         # Every vertex stays on one grid, so scaling and rounding cannot cross two edges.
         x, y = (shapely.get_coordinates(traced) * step).astype(int).T
         points = np.column_stack([xs.take(x, mode="clip"), ys.take(y, mode="clip")])
         traced = shapely.set_coordinates(traced, points)
-        areas = [*traced[~small], *([shapely.multipolygons(traced[small])] if small.any() else [])]
+        areas = [
+            *traced[~is_speck],
+            *([shapely.multipolygons(traced[is_speck])] if is_speck.any() else []),
+        ]
         # QuPath keeps the metadata of an object, and drops any property that it does not know.
         guess: dict[str, Any] = {"predicted": name, "metadata": {"predicted": name}}
         for area in areas:
@@ -78,7 +82,10 @@ def file_names(name: str, scenes: Collection[int]) -> list[str]:
 
 
 def write_for_qupath(path: Path, features: Iterable[Feature], scenes: Mapping[int, Scene]) -> None:
-    """One file, or one for each scene, as QuPath opens each alone and counts from its corner."""
+    """Write one file, or one for each scene if the slide has several.
+
+    QuPath opens each scene separately, and measures coordinates from that scene's corner.
+    """
     if len(scenes) < 2:
         write_features(path, features)
         return
@@ -100,7 +107,7 @@ def write_for_qupath(path: Path, features: Iterable[Feature], scenes: Mapping[in
 
 
 def _near_tissue(used: Any) -> Ints:
-    """The rows or columns that are worth tracing, and then the far edge of the last."""
+    """The indices of the rows or columns near tissue, followed by one past the last of them."""
     near = np.flatnonzero(np.convolve(used, np.ones(2 * _BORDER + 1))[_BORDER:-_BORDER])
     return np.append(near, near[-1] + 1 if len(near) else 0)
 

@@ -1,4 +1,4 @@
-"""Windows at regular steps along one axis of a slide, and how they meet the mask's pixels."""
+"""Windows at regular steps along one axis of a slide, and the mask pixels that they cover."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,11 @@ from tissuefit.common.types import Bools, Floats, Ints, Size
 
 @dataclass(frozen=True)
 class WindowAxis:
-    """Lengths are in the model's pixels. The mask's ``pixels`` span ``length`` exactly."""
+    """The windows along one axis of a slide.
+
+    Lengths are in the model's pixels. The mask has ``pixels`` pixels along this axis, which span
+    ``length`` exactly.
+    """
 
     length: int
     window: int
@@ -38,7 +42,10 @@ class WindowAxis:
         return np.searchsorted(centres, starts), np.searchsorted(centres, starts + self.window)
 
     def covering_windows(self) -> tuple[Ints, Floats]:
-        """For each mask pixel, the windows over it (pixels, K), and 1 for those that are real."""
+        """For each mask pixel, the indices of the windows that cover it (pixels, K).
+
+        The rows are padded to K entries. The second array is 1 for a real entry and 0 for padding.
+        """
         begins, ends = self.spans()
         pixels = np.arange(self.pixels)
         first, stop = (
@@ -76,5 +83,7 @@ def runs_of(wanted: Bools, longest: int) -> Iterator[tuple[int, int, int]]:
 
 def tissue_fractions(band: Bools, left: Ints, right: Ints) -> Floats:
     """The fraction of each window in a row that is tissue, given the mask's rows under them."""
-    before = np.concatenate([[0], band.view(np.uint8).sum(0, np.uint16).cumsum(dtype=np.int32)])
-    return np.asarray((before[right] - before[left]) / np.maximum((right - left) * len(band), 1))
+    cumulative = np.concatenate([[0], band.view(np.uint8).sum(0, np.uint16).cumsum(dtype=np.int32)])
+    return np.asarray(
+        (cumulative[right] - cumulative[left]) / np.maximum((right - left) * len(band), 1)
+    )

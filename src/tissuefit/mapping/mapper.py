@@ -37,7 +37,8 @@ from tissuefit.slides.survey import Survey, measure_stain, survey_slide
 from tissuefit.slides.view import View, check_fills_patch
 
 MAX_WINDOWS = 20_000_000
-#: In patches or tiles. No point of a map depends on tissue that is further away.
+#: The margin that is mapped around a focus box, in patches or tiles. No point of a map depends on
+#: tissue that is further away.
 _FOCUS_MARGIN = 3
 
 
@@ -48,7 +49,7 @@ def open_view(
     scale: StatedScale,
     stride: int | None = None,
 ) -> Iterator[View]:
-    """Open a slide at a model's scale, or say why it cannot be mapped."""
+    """Open a slide at a model's scale. Raises ``TissuefitError`` if it cannot be mapped."""
     with open_slide(path) as slide:
         view = View(slide, scale.of(path, slide.mpp), geometry.mpp)
         check_fills_patch(path, view.size, geometry.patch_size)
@@ -65,10 +66,12 @@ def survey_and_normalise(
     view: View, patch: Size, colours: ColourPolicy, *, keep_ink: bool = False, lumens: bool = False
 ) -> Survey:
     """Find the tissue. If the model normalises stains, set the view to do so from now on."""
-    found = survey_slide(view, patch, INK_COLOURS if keep_ink else colours.not_ink, lumens=lumens)
-    if colours.stain and (own := measure_stain(view, found.tissue, patch, colours.stain.method)):
-        view.recolour = recolouring(own, colours.stain)
-    return found
+    survey = survey_slide(view, patch, INK_COLOURS if keep_ink else colours.not_ink, lumens=lumens)
+    if colours.stain and (
+        slide_stain := measure_stain(view, survey.tissue, patch, colours.stain.method)
+    ):
+        view.recolour = recolouring(slide_stain, colours.stain)
+    return survey
 
 
 def compile_for(classifier: Classifier, options: MapOptions) -> None:
@@ -102,9 +105,10 @@ def map_slide(
     """Map a slide, or the part of it that is asked for.
 
     Args:
-        region_files: None to map it all. If it is empty, the slide's regions are missing.
+        region_files: The files that outline the regions to map, or None for the whole slide. An
+            empty sequence means that the slide's region file is missing.
         focus: Boxes (left, top, right, bottom) in the model's pixels. Only the tissue in and near
-            them is mapped, and inside them the map is that of the whole slide.
+            them is mapped. Inside them, the result is the same as if the whole slide were mapped.
     """
     dense = _dense_head(classifier, options)
     patch = dense.footprint if dense else classifier.geometry.patch_size
@@ -179,20 +183,22 @@ def _warn_about_figures(result: TissueMap, *, has_no_region_file: bool) -> None:
 
 
 def _dense_head(classifier: Classifier, options: MapOptions) -> DenseHead | None:
-    """Windows vote with the patch classifier, even in a model that has a dense head."""
+    """The dense head to map with, if any. Voting always uses the patch classifier."""
     return None if options.vote else classifier.dense
 
 
 def _bed(
     classifier: Classifier, view: View, predictions: PixelPredictions, options: MapOptions
 ) -> Bed:
-    """The tissue around the class of ``within``. A focus under a quarter of a patch is ignored."""
-    pixel = view.slide.size[0] / predictions.guesses.shape[1] * (view.mpp[0] if view.mpp else 1)
+    """The tissue around the class ``options.within``. Foci under a quarter patch are ignored."""
+    mask_pixel_width = (
+        view.slide.size[0] / predictions.guesses.shape[1] * (view.mpp[0] if view.mpp else 1)
+    )
 
     def around_its_class(mask: Pixels) -> Bools:
         found = mask == classifier.classes.index(options.within) + 1
         return roi.dilate_and_fill(
-            found, options.margin_or_default / pixel, predictions.shares.block**2 // 4
+            found, options.margin_or_default / mask_pixel_width, predictions.shares.block**2 // 4
         )
 
     found = around_its_class(predictions.counted)
@@ -213,13 +219,15 @@ def _warn_about_tissue(slide: Slide, tissue: int, ink: int) -> None:
 
 def _check_damage(slide: Slide, mask: Pixels, surveyed: int) -> None:
     """Refuse a slide that is mostly damaged, and warn of one that is partly so."""
-    lost = sum((right - left) * (bottom - top) for left, top, right, bottom in slide.damaged)
-    lost *= mask.size / math.prod(slide.size)
-    if lost > max(int(np.count_nonzero(mask)), surveyed - lost):
+    damaged_area = sum(
+        (right - left) * (bottom - top) for left, top, right, bottom in slide.damaged
+    )
+    damaged_area *= mask.size / math.prod(slide.size)
+    if damaged_area > max(int(np.count_nonzero(mask)), surveyed - damaged_area):
         raise TissuefitError(
             f"{slide.source}: more of it is damaged than can be read. Copy or scan it again."
         )
-    if lost:
+    if damaged_area:
         count = len(slide.damaged)
         warnings.warn(
             f"{slide.source}: {count} damaged tile{'s' * (count > 1)} could not be read, and "

@@ -14,14 +14,17 @@ _TILE = 256
 
 
 def write_mask(path: Path, mask: Pixels, mpp: Mpp | None) -> None:
-    """``mpp`` is the size of the mask's own pixels."""
+    """Write the mask of classes. ``mpp`` is the size of the mask's pixels, not the slide's."""
     _write_pyramid(path, mask.shape, lambda step: mask[::step, ::step], mpp, {"axes": "YX"})
 
 
 def write_probabilities(
     path: Path, mask: Pixels, probabilities: Pixels, classes: Sequence[str], mpp: Mpp | None
 ) -> None:
-    """A channel for each class, from (tissue pixels, C). Only one is ever held whole."""
+    """Write a channel for each class, from probabilities of shape (tissue pixels, C).
+
+    Only one channel at a time is expanded to a whole image.
+    """
     tissue = mask > 0
 
     def tiles(step: int) -> Any:

@@ -49,7 +49,7 @@ class MapOptions:
 
     @property
     def margin_or_default(self) -> float:
-        """The margin around the class of ``within``, or its default."""
+        """The margin around the class that ``within`` names, or the default margin."""
         return MARGIN if self.margin is None else float(self.margin)
 
     def settings(self, *, regions: bool) -> MapSettings:

@@ -52,7 +52,7 @@ def draw_overlay(
 def tint(picture: Pixels, mask: Pixels, colours: Sequence[Sequence[int]]) -> Pixels:
     """A picture with the classes of a mask over it, and stripes over what is unfamiliar."""
     labels = cv2.resize(mask, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    # Over grey, a class has the same hue whatever the stain beneath it.
+    # Blending with a grey copy gives a class the same hue, whatever the stain beneath it.
     grey = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     palette = np.full((256, 1, 3), 255, np.uint8)
     palette[1 : len(colours) + 1, 0] = colours
@@ -103,13 +103,18 @@ def _remarks(summary: MapSummary) -> Iterator[str]:
 
 
 def _panel(summary: MapSummary, colours: Mapping[str, Colour], slide_pixels: float) -> Pixels:
-    """``slide_pixels`` is how many of the slide's pixels span one of the panel's."""
+    """Draw the legend: a table of areas, a scale bar and notes.
+
+    ``slide_pixels`` is how many of the slide's pixels span one pixel of the panel.
+    """
     mpp = summary.slide.mpp_x
-    unit, form = ("mm²", ",.3f") if mpp else ("px", ",")
+    unit, area_format = ("mm²", ",.3f") if mpp else ("px", ",")
     table = [("", unit, "top class", "weighted")] + [
         (
             _short(name),
-            "NA" if (area := figures.area("", summary.slide.unit)) is None else format(area, form),
+            "NA"
+            if (area := figures.area("", summary.slide.unit)) is None
+            else format(area, area_format),
             _percent(figures.share),
             _percent(figures.weighted_share),
         )
@@ -133,16 +138,18 @@ def _panel(summary: MapSummary, colours: Mapping[str, Colour], slide_pixels: flo
         )
 
     columns = [max(map(width, cells)) + _MARGIN for cells in zip(*table, strict=True)]
-    rights = (np.cumsum(columns) + _LINE).tolist()
-    inner = max(rights[-1], *(width(note) + _MARGIN for note in notes))
+    right_edges = (np.cumsum(columns) + _LINE).tolist()
+    inner_width = max(right_edges[-1], *(width(note) + _MARGIN for note in notes))
     panel = np.full(
-        ((len(table) + len(notes) + 4) * _LINE + _MARGIN, inner + 2 * _MARGIN, 3), 255, np.uint8
+        ((len(table) + len(notes) + 4) * _LINE + _MARGIN, inner_width + 2 * _MARGIN, 3),
+        255,
+        np.uint8,
     )
 
     write(notes[0], _MARGIN, 0)
     for line, (name, *numbers) in enumerate(table, 1):
         write(name, _MARGIN + _LINE, line)
-        for number, right in zip(numbers, rights[1:], strict=True):
+        for number, right in zip(numbers, right_edges[1:], strict=True):
             write(number, right - width(number), line, _INK if name else _GREY)
     for line, colour in enumerate(colours.values(), 2):
         top = _MARGIN + line * _LINE

@@ -1,4 +1,4 @@
-"""What a model says of each pixel of a slide's mask. Both kinds of mapper give this."""
+"""A model's predictions for each pixel of a slide's mask. Both kinds of mapper return these."""
 
 from typing import NamedTuple
 
@@ -8,10 +8,10 @@ from tissuefit.mapping.weighted_areas import BlockShares
 
 
 class PixelPredictions(NamedTuple):
-    """Images of the mask's size, and what else was gathered on the way.
+    """Arrays of the mask's size, and the other results of mapping.
 
     Attributes:
-        guesses: Each pixel's top class, from 1, or 0 off the tissue.
+        guesses: Each pixel's top class, numbered from 1. It is 0 outside the tissue.
         unfamiliar: Which pixels are out of distribution.
         counted: The guesses that count towards areas. If all do, it is ``guesses`` itself.
         shares: How the counted tissue divides among the classes, for weighted areas.

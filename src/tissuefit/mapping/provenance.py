@@ -14,7 +14,7 @@ class ResultProvenance(Struct, frozen=True):
 
     Attributes:
         settings_id: A hash of the model and the settings.
-        inputs_id: A hash of those and of the slide's fingerprint.
+        inputs_id: A hash of ``settings_id`` and the slide's fingerprint.
         slide_modified: When the slide was last written to. The fingerprint only samples a slide,
             and could miss an edit.
     """

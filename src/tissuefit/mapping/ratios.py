@@ -20,15 +20,22 @@ class Ratio(Struct, frozen=True):
 
 
 def parse_ratio(text: str, classes: Sequence[str]) -> Ratio:
-    """``[NAME=]A/(A+B)``. The classes are matched by name, so they may hold any of those signs."""
-    one = "|".join(map(re.escape, sorted(classes, key=len, reverse=True)))
-    side = rf"(?:{one})|\(\s*(?:{one})(?:\s*\+\s*(?:{one}))*\s*\)"
-    found = re.fullmatch(rf"(?:([^=]+?)\s*=\s*)??({side})\s*/\s*({side})", text.strip())
-    if not found:
+    """Parse a formula of the form ``[NAME=]A/(A+B)``.
+
+    Classes are matched by their whole names, so a name may itself contain any of those signs.
+    """
+    class_pattern = "|".join(map(re.escape, sorted(classes, key=len, reverse=True)))
+    side_pattern = (
+        rf"(?:{class_pattern})|\(\s*(?:{class_pattern})(?:\s*\+\s*(?:{class_pattern}))*\s*\)"
+    )
+    match = re.fullmatch(
+        rf"(?:([^=]+?)\s*=\s*)??({side_pattern})\s*/\s*({side_pattern})", text.strip()
+    )
+    if not match:
         first, second, *_ = classes
         raise TissuefitError(
             f"{argument('ratios', text)}: give classes or bracketed sums of them, as in "
             f"NAME={first}/({first}+{second}). The model's classes are {', '.join(classes)}."
         )
-    above, below = (tuple(re.findall(one, part)) for part in (found[2], found[3]))
-    return Ratio(found[1] or text.strip(), above, below)
+    above, below = (tuple(re.findall(class_pattern, part)) for part in (match[2], match[3]))
+    return Ratio(match[1] or text.strip(), above, below)

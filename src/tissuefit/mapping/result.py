@@ -63,9 +63,9 @@ class TissueMap(TabularResult):
         bed: The tissue around one class, if areas are measured only there.
         ink: How many of the mask's pixels were left out as pen marks.
         damaged: The tiles that were left out because they cannot be decoded.
-        smallest_px: The width of the smallest structure that it resolves, in the slide's pixels.
+        smallest_px: The width of the smallest structure that the map resolves, in slide pixels.
         picture: A small RGB image of the slide.
-        scenes: The scenes of a CZI file, for each of which QuPath needs a file of its own.
+        scenes: The scenes of a CZI file. QuPath needs a separate GeoJSON file for each.
         is_trained_on: Whether the model learnt from this slide.
     """
 
@@ -113,8 +113,9 @@ class TissueMap(TabularResult):
     def areas(self) -> dict[str, dict[str, float | None]]:
         """For each class, the columns of ``to_frame`` as a dict.
 
-        With regions, these are of the tissue inside them, and are None if there is none. A share
-        that unmeasured tissue could change is None too, and ``partial_share`` has its value.
+        With regions, the figures cover only the tissue inside them, and are None if they hold no
+        tissue. A share is also None if unmeasured tissue could change it. ``partial_share`` then
+        gives the share within the tissue that was measured.
         """
         return dict(msgspec.to_builtins(self._tissue_areas.classes))
 
@@ -131,7 +132,7 @@ class TissueMap(TabularResult):
 
     @property
     def suggestions(self) -> list[dict[str, Any]]:
-        """Where to label next, best first: each a ``box`` in slide pixels and a ``reason``."""
+        """Where to label next, best first. Each has a ``box`` in slide pixels and a ``reason``."""
         block = np.multiply(self.pixel_size, self.predictions.shares.block)
         suggestions = []
         for row, column, is_unfamiliar, rivals in self.predictions.suggestions:

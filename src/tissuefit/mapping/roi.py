@@ -26,7 +26,7 @@ from tissuefit.slides.readers import stem_of
 from tissuefit.slides.slide import Slide
 from tissuefit.slides.source import SlideSource
 
-#: By name, in the slide's full-resolution pixels.
+#: Outlines by name, in the slide's full-resolution pixels.
 Regions = dict[str, Area]
 
 WITHIN = "within.geojson"
@@ -35,13 +35,17 @@ _MASK_SUFFIXES = {".bmp", ".png", ".tif", ".tiff"}
 
 
 def pair_regions(slides: Sequence[ListedSlide], source: Path | None) -> list[ListedSlide]:
-    """Give each slide its files from ``source``: one file for one slide, or a folder by name."""
+    """Give each slide its region files from ``source``.
+
+    One file with one slide is paired directly. Otherwise files are matched to slides by name, and
+    the tumour bed of an earlier map is matched by its slide's fingerprint.
+    """
     if source is None:
         return list(slides)
     source = existing_path(source)
     if source.is_file() and len(slides) == 1:
         return [slides[0]._replace(regions=(source,))]
-    own = {slide.path.resolve() for slide in slides}
+    slide_paths = {slide.path.resolve() for slide in slides}
     names: dict[Path, str] = {}
     beds: dict[str, Path] = {}
     for file in files_under(source) if source.is_dir() else [source]:
@@ -52,7 +56,7 @@ def pair_regions(slides: Sequence[ListedSlide], source: Path | None) -> list[Lis
                     beds |= {summary["slide_id"]: file} if summary["within"] else {}
         elif files.holds_annotations(file):
             names[file] = files.SUFFIX.sub("", file.name)
-        elif file.suffix.lower() in _MASK_SUFFIXES and file.resolve() not in own:
+        elif file.suffix.lower() in _MASK_SUFFIXES and file.resolve() not in slide_paths:
             names[file] = stem_of(file)
     pairs = pair([slide.path for slide in slides], names)
     for path in (slide.path for slide in slides if beds and slide.path not in pairs):
@@ -73,7 +77,11 @@ def pair_regions(slides: Sequence[ListedSlide], source: Path | None) -> list[Lis
 
 
 def read_regions(paths: Sequence[Path], slide: Slide) -> Regions:
-    """Shapes of one name, or else of one class, are one region. The rest are numbered."""
+    """Read a slide's regions from annotation files and masks.
+
+    Shapes with the same name form one region, as do unnamed shapes of the same class. Any other
+    shape is a numbered region of its own.
+    """
     regions: Regions = {}
     for path in map(existing_path, paths):
         is_mask = path.suffix.lower() in _MASK_SUFFIXES
@@ -90,22 +98,22 @@ def read_regions(paths: Sequence[Path], slide: Slide) -> Regions:
 
 
 def dilate_and_fill(found: Bools, margin: float, smallest: int) -> Bools:
-    """All within ``margin`` of any focus of at least ``smallest`` pixels, with holes filled."""
-    _, foci, measures, _ = cv2.connectedComponentsWithStats(found.view(np.uint8))
-    kept = measures[:, cv2.CC_STAT_AREA] >= smallest
+    """Grow each focus of at least ``smallest`` pixels by ``margin``, and fill the holes."""
+    _, foci, stats, _ = cv2.connectedComponentsWithStats(found.view(np.uint8))
+    kept = stats[:, cv2.CC_STAT_AREA] >= smallest
     kept[0] = False
     if not kept.any():
         return np.zeros_like(found)
-    apart = cv2.distanceTransform(
+    distances = cv2.distanceTransform(
         (~kept).take(np.asarray(foci, np.int32)).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
     )
-    near = (apart <= margin).view(np.uint8)
+    near = (distances <= margin).view(np.uint8)
     outlines, _ = cv2.findContours(near, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     return np.asarray(cv2.drawContours(near, outlines, -1, (1,), cv2.FILLED) > 0)
 
 
 def trace_outline(inside: Bools, size: Size) -> Area:
-    """The outline on the slide of a mask that spans a slide of this size."""
+    """Trace a mask that spans a slide of this size, as an outline in the slide's pixels."""
     scale = np.divide(size, inside.shape[::-1])
     return shapely.transform(shapely.multipolygons(raster.polygons(inside)), lambda xy: xy * scale)
 
@@ -139,16 +147,17 @@ def _drawn(path: Path, slide: Slide) -> Regions:
         shape.name or (None if shape.label == OUTLINE else shape.label) or f"region {number}"
         for number, shape in enumerate(shapes, 1)
     ]
-    # A missing core stays in the tables, as a region of which nothing is known.
+    # A missing tissue microarray core stays in the tables, as an empty region with no figures.
     missing = (name for name, shape in zip(names, shapes, strict=True) if shape.is_missing)
     return as_drawn(shapes, names) | dict.fromkeys(missing, shapely.Polygon())
 
 
 def _from_mask(path: Path, size: Size) -> Regions:
     values = read_region_mask(path, size)
-    found = [value for value in np.unique(values).tolist() if value]
+    region_values = [value for value in np.unique(values).tolist() if value]
     return {
-        f"region {int(v) if len(found) > 1 else 1}": trace_outline(values == v, size) for v in found
+        f"region {int(v) if len(region_values) > 1 else 1}": trace_outline(values == v, size)
+        for v in region_values
     }
 
 

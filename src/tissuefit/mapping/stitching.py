@@ -1,10 +1,10 @@
 """Scores for the windows of a slide, a row at a time: by running each one, or by stitching.
 
 A linear head commutes with average pooling, so a patch's score is the mean of the scores at its
-G x G grid positions. A window that starts at any grid position holds each position within a patch
-exactly once, so it has the same share of padding effects as a training patch. One pass over
-patches that do not overlap therefore scores a window at every grid position. With any other head,
-G is 1.
+G x G grid positions. A window that straddles neighbouring patches still covers each of the G x G
+positions exactly once, so the encoder's padding affects it as much as it does a training patch.
+Encoding patches that do not overlap is therefore enough to score a window at every grid position.
+With a head that is not linear, G is 1.
 """
 
 from collections.abc import Generator, Iterator
@@ -24,19 +24,21 @@ from tissuefit.slides.view import View
 
 #: About how many patches' worth of slide are read at once.
 _STRIP_PATCHES = 8
-#: Scores are capped at this. A higher one would mark every window that only touches its patch.
+#: Out-of-distribution scores are capped at this. A higher score would mark as unfamiliar every
+#: window that merely touches its patch.
 MAX_OOD_SCORE = 1.5
 
 
 class WindowScores(NamedTuple):
-    """What the heads say of some windows or grid positions.
+    """The heads' outputs for some windows or grid positions.
 
-    Averaging treats all three alike, so in between they travel packed as the channels of one array.
+    All three are averaged in the same way, so they are packed as the channels of one array until
+    then.
 
     Attributes:
-        class_scores: The patch classifier's (..., C).
-        area_fractions: The area head's (..., C).
-        ood_scores: The out-of-distribution detector's (...).
+        class_scores: The patch classifier's scores (..., C).
+        area_fractions: The area head's fractions (..., C).
+        ood_scores: The out-of-distribution detector's scores (...).
     """
 
     class_scores: Floats
@@ -99,31 +101,31 @@ def patch_rows(
 
 
 def separate(rows: Iterator[Floats], wanted: Bools) -> Iterator[WindowRow]:
-    """Only the windows that were run, each with its own mean score."""
+    """Yield rows of only the windows that were encoded, each with its own mean score."""
     for row, present in zip(rows, wanted, strict=True):
         yield WindowRow(row.mean((1, 2)), present)
 
 
 def stitched(rows: Iterator[Floats], wanted: Bools) -> Iterator[WindowRow]:
-    """A window at every grid position, wherever it lies wholly on patches that were run."""
-    above: tuple[Floats, Bools] | None = None
-    for row, ran in zip(rows, wanted, strict=True):
+    """Yield rows with a window at every grid position where it lies wholly on encoded patches."""
+    previous_row: tuple[Floats, Bools] | None = None
+    for row, is_encoded in zip(rows, wanted, strict=True):
         count, grid, _, channels = row.shape
-        by_position = ran.repeat(grid)
+        by_position = is_encoded.repeat(grid)
         present = by_position[: len(by_position) - grid + 1] & by_position[grid - 1 :]
-        # The patches that were run lie side by side here, without the gaps between them.
+        # In `band`, the encoded patches lie side by side, without the gaps between them.
         band = row.transpose(1, 0, 2, 3).reshape(grid, count * grid, channels)
-        running = np.pad(band.cumsum(1, float), ((0, 0), (1, 0), (0, 0)))
+        cumulative = np.pad(band.cumsum(1, float), ((0, 0), (1, 0), (0, 0)))
         starts = by_position.cumsum()[np.flatnonzero(present)] - 1
         # Row i of `down` sums the band's grid rows 0 to i, across each window's width.
-        down = ((running[:, starts + grid] - running[:, starts]) / grid**2).cumsum(0)
-        if above is not None:
-            both = above[1] & present
-            upper, lower = above[0][:, both[above[1]]], down[:, both[present]]
+        down = ((cumulative[:, starts + grid] - cumulative[:, starts]) / grid**2).cumsum(0)
+        if previous_row is not None:
+            both = previous_row[1] & present
+            upper, lower = previous_row[0][:, both[previous_row[1]]], down[:, both[present]]
             for shift in range(grid - 1):
                 yield WindowRow(upper[-1] - upper[shift] + lower[shift], both)
         yield WindowRow(down[-1], present)
-        above = down, present
+        previous_row = down, present
 
 
 def _read_strip(

@@ -8,11 +8,13 @@ import numpy as np
 from tissuefit.common.types import Floats
 
 COUNT = 10
-#: In patches. A region of this side that is doubtful throughout is no mere border of two classes.
+#: The side of a suggestion, in patches. An area this large that is uncertain throughout is more
+#: than just a border between two classes.
 SUGGESTION_SIDE = 2
-#: In patches: how far apart suggestions are.
+#: The minimum distance between suggestions, in patches.
 _APART = 4
-#: Each suggestion multiplies the value of others with the same kind of doubt by this.
+#: After each suggestion, the priority of regions with the same kind of doubt is multiplied by this.
+#: The kinds are unfamiliar tissue, and each pair of rival classes.
 _AGAIN = 0.6
 _LEAST_WORTH = 0.05
 
@@ -33,9 +35,11 @@ def suggest_regions(
     """The regions most worth labelling, best first, spread over the slide and the kinds of doubt.
 
     Args:
-        probabilities: Of each patch-sized block (rows, columns, C), times its share of tissue.
+        probabilities: Each patch-sized block's class probabilities (rows, columns, C), multiplied
+            by the share of the block that is tissue.
         unfamiliar: The share of each block that is unfamiliar tissue.
-        doubt: From 0 to 1 for each block. By default, how close its two likeliest classes are.
+        doubt: Each block's uncertainty, from 0 to 1. By default, it is higher the closer the
+            block's two likeliest classes are.
     """
     ranked = np.argsort(-probabilities, -1)[..., :2]
     if doubt is None:
@@ -43,14 +47,14 @@ def suggest_regions(
         doubt = probabilities.sum(-1) - (first - second)
     doubt = np.maximum(doubt, unfamiliar).astype(np.float32)
     square = np.ones((SUGGESTION_SIDE, SUGGESTION_SIDE), np.uint8)
-    worth = cv2.erode(doubt, square, anchor=(0, 0), borderValue=(0,))
+    priority = cv2.erode(doubt, square, anchor=(0, 0), borderValue=(0,))
     kinds = np.where(unfamiliar > 0.5, -1, np.sort(ranked) @ [probabilities.shape[-1], 1])
-    found: list[Suggestion] = []
-    while len(found) < count and worth.max() > _LEAST_WORTH:
-        row, column = divmod(int(worth.argmax()), worth.shape[1])
+    suggestions: list[Suggestion] = []
+    while len(suggestions) < count and priority.max() > _LEAST_WORTH:
+        row, column = divmod(int(priority.argmax()), priority.shape[1])
         best, next_best = ranked[row, column].tolist()
-        found.append(Suggestion(row, column, bool(kinds[row, column] < 0), (best, next_best)))
-        worth[kinds == kinds[row, column]] *= _AGAIN
+        suggestions.append(Suggestion(row, column, bool(kinds[row, column] < 0), (best, next_best)))
+        priority[kinds == kinds[row, column]] *= _AGAIN
         top, left = max(row - _APART + 1, 0), max(column - _APART + 1, 0)
-        worth[top : row + _APART, left : column + _APART] = 0
-    return found
+        priority[top : row + _APART, left : column + _APART] = 0
+    return suggestions

@@ -1,4 +1,4 @@
-"""What is known about a finished map. summary.json holds these fields, side by side.
+"""What is known about a finished map. summary.json holds all these fields in one object.
 
 Every field has a default, so that the summary of an earlier release can still be recognised.
 """
@@ -23,7 +23,7 @@ OK, NO_REGION = "ok", "no region"
 
 
 class MeasuredArea(Struct, frozen=True):
-    """An area. It has no figure in mm² if the slide has no scale, and none at all if unknown."""
+    """An area. ``area_mm2`` is None if the slide has no scale, and both are None if unknown."""
 
     area_mm2: float | None = None
     area_px: int | None = None
@@ -56,7 +56,7 @@ class TissueAreas(Struct):
 
     Attributes:
         status: ``OK``, or why some figure is missing.
-        fault: Why no share or ratio can be trusted, if none can.
+        fault: The reason that no share or ratio can be trusted, or None if there is none.
         beyond_bed: By class, the tissue that would join a tumour bed if unfamiliar tissue counted.
     """
 
@@ -149,7 +149,7 @@ class MapSummary(NamedTuple):
 
     @classmethod
     def from_json(cls, content: object) -> MapSummary:
-        """Raises ``msgspec.ValidationError`` if a field has the wrong type."""
+        """Parse summary.json's content. Raises ``msgspec.ValidationError`` for a wrong type."""
         return cls(*(msgspec.convert(content, part) for part in get_type_hints(cls).values()))
 
     def to_json(self) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Probability-weighted areas, which count finely mixed tissue that a top-class map loses.
 
 The area head splits each window among the classes, but it also gives a little to classes that are
-not there, which adds up over a slide. So a class shares in a block of tissue only as far as it
-fills a good part of some window nearby.
+not there, which adds up over a slide. So a class's share of a block of tissue is reduced, down to
+0, unless the class fills a good part of some window nearby.
 """
 
 import math
@@ -17,7 +17,8 @@ from tissuefit.slides.raster import Window
 
 #: The side of the neighbourhood, in blocks.
 _NEARBY = 3
-#: A class's largest fraction nearby: below the first it is absent, and above the second present.
+#: A class counts as absent if its largest fraction nearby is below the first of these, and as fully
+#: present if that is above the second.
 _ABSENT, _PRESENT = 0.2, 0.45
 
 
@@ -28,18 +29,18 @@ class BlockShares(NamedTuple):
     block: int
 
     def pixels(self, window: Window, tissue: Bools) -> Floats:
-        """Each class's part of this tissue, which lies in that window of the mask, in pixels."""
+        """Each class's weighted area, in mask pixels. ``tissue`` covers ``window`` of the mask."""
         (top, above), (left, before) = (divmod(part.start, self.block) for part in window)
         after = -(np.add(tissue.shape, (above, before))) % self.block
         padded = np.pad(tissue.view(np.uint8), ((above, after[0]), (before, after[1])))
         rows, columns = np.array(padded.shape) // self.block
         bands = padded.reshape(rows, self.block, padded.shape[1]).sum(1, np.uint16)
-        sizes = bands.reshape(rows, columns, self.block).sum(2, float)
-        return np.tensordot(sizes, self.shares[top : top + rows, left : left + columns])
+        tissue_per_block = bands.reshape(rows, columns, self.block).sum(2, float)
+        return np.tensordot(tissue_per_block, self.shares[top : top + rows, left : left + columns])
 
 
 class AreaTally:
-    """Sums over square blocks of the mask, each about a patch in size.
+    """Accumulates sums over square blocks of the mask, each about the size of a patch.
 
     Attributes:
         probabilities: Each block's mean probabilities, counting 0 where it has no tissue.

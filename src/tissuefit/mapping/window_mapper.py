@@ -42,7 +42,7 @@ class WindowMapper:
 
     Attributes:
         shape: The rows and columns of the mask, which spans the slide.
-        smallest_structure: The width of the smallest that it resolves, in the model's pixels.
+        smallest_structure: The width of the smallest resolved structure, in the model's pixels.
         windows_run: How many patches went through the encoder.
     """
 

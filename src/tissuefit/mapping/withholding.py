@@ -21,7 +21,7 @@ class RatioValue(NamedTuple):
     """A ratio of areas.
 
     Attributes:
-        partial: Its value in the tissue that was measured.
+        partial: Its value in the tissue that was measured, leaving out the rest.
         reported: The same, or None if it is withheld.
     """
 
@@ -30,19 +30,22 @@ class RatioValue(NamedTuple):
 
 
 class RatioValues(NamedTuple):
-    """The values of some ratios for each kind of area, and why any is withheld, or else ``OK``."""
+    """The values of some ratios for each kind of area.
+
+    ``status`` says why any is withheld, and is ``OK`` if none is.
+    """
 
     values: dict[tuple[AreaKind, Ratio], RatioValue]
     status: str
 
 
 def class_share(name: str, classes: Sequence[str]) -> Ratio:
-    """One class over all of them."""
+    """The ratio of one class's area to the total area of all the classes."""
     return Ratio(f"share_{name}", (name,), tuple(classes))
 
 
 def fault_of(damaged_share: float, is_mostly_unfamiliar: bool) -> str | None:
-    """Why no share or ratio of a map or region can be trusted, if none can."""
+    """The reason that no share or ratio of a map or region can be trusted, or else None."""
     if damaged_share > MAX_DAMAGED_SHARE:
         return DAMAGED
     return MOSTLY_UNFAMILIAR if is_mostly_unfamiliar else None

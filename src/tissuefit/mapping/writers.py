@@ -42,8 +42,8 @@ class MapFiles(NamedTuple):
 
 
 def check_map_folder(folder: Path, *, overwrite: bool) -> None:
-    of_scenes = [file.name for file in resolve_path(folder).glob("*.scene-*.geojson")]
-    names = MASK, OVERLAY, REGIONS, SUMMARY, SUGGESTIONS, PROBABILITIES, roi.WITHIN, *of_scenes
+    scene_files = [file.name for file in resolve_path(folder).glob("*.scene-*.geojson")]
+    names = MASK, OVERLAY, REGIONS, SUMMARY, SUGGESTIONS, PROBABILITIES, roi.WITHIN, *scene_files
     for name in names:
         check_writable(folder / name, overwrite=overwrite)
 
@@ -94,7 +94,7 @@ def write_map(files: MapFiles, folder: Path, *, overwrite: bool) -> None:
             )
         write_json(scratch / SUMMARY, summary.to_json())
         mask_written.result()
-    if had_map and probabilities is None:  # Any that are there belong to the map that was replaced.
+    if had_map and probabilities is None:  # A probabilities file here belongs to the old map.
         (resolve_path(folder) / PROBABILITIES).unlink(missing_ok=True)
 
 

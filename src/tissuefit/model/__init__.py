@@ -1,1 +1,1 @@
-"""A method's parts put together, and the .tfit file that stores them."""
+"""Fitting, validating and updating a model, and the .tfit file that stores it."""

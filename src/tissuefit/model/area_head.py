@@ -1,7 +1,7 @@
 """The head that measures areas: it estimates the fraction of a window that each class fills.
 
-A classifier has seen only patches of one class, and what it says of a mixed window changes a great
-deal with its training set. This head is fitted to mixtures of the training patches as well.
+A classifier is trained only on patches that each hold one class, so its output for a mixed window
+varies widely with its training set. This head is fitted to mixtures of the training patches too.
 """
 
 import numpy as np
@@ -19,14 +19,15 @@ _MAX_GAIN = 2
 
 
 def fit_area_head(features: Floats, labels: Ints, mixtures: Mixtures) -> LinearHead:
-    """A ridge from features to class fractions. ``labels`` numbers the classes from 0."""
+    """Fit a ridge from features to class fractions. ``labels`` numbers the classes from 0."""
     width, classes = features.shape[1], labels.max() + 1
     rows = undersample(labels, 0, _MAX_UNMIXED // classes)
     inputs = CentredMatrix.of(np.vstack([features[rows], mixtures.features]), standardise=True)
     targets = np.vstack([np.eye(classes)[labels[rows]], mixtures.fractions])
     solution = solve_ridge(inputs, targets, width, default_ridges(width))
 
-    # A ridge pulls estimates towards the mean. That suits one window, but biases a sum of many.
+    # A ridge shrinks estimates towards the mean. That suits one window, but biases a sum of many,
+    # so the gain undoes the shrinkage that the leave-one-out predictions show.
     centred = targets - targets.mean(0)
     slope = np.sum(solution.left_out * centred) / np.sum(centred**2)
     gain = 1 / np.clip(slope, 1 / _MAX_GAIN, 1)

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Classifier:
-    """All that a .tfit file holds. ``tissuefit.Model`` is its public face.
+    """Everything that a .tfit file holds. ``tissuefit.Model`` is its public wrapper.
 
     Attributes:
         classifier_spec: The kind of head with any settings, as in ``svm:c=5``.
@@ -50,12 +50,12 @@ class Classifier:
         mpp: The scale that the model works at, if it has one.
         head: Says which class a patch is.
         area_head: Says how much of a patch each class fills.
-        augmented: Whether the head learnt augmented copies.
+        augmented: Whether the head was fitted to augmented copies too.
         statistics: What ``update`` needs to merge in more data, if it was kept.
         history: The learning curves, if the encoder was trained.
         expected: The cross-validated accuracy.
-        suspects: The training labels, with the most doubtful first. No file holds them.
-        stated_colours: The colours that the labels gave to classes.
+        suspects: The training labels, with the most doubtful first. They are not saved.
+        stated_colours: The class colours that the labelled data specified.
         dense: Draws the maps, if there is one. Otherwise ``head`` does, a window at a time.
         has_full_id: False for an older file, whose ``id`` covers only its features and heads.
     """
@@ -95,7 +95,7 @@ class Classifier:
 
     @property
     def grid(self) -> int:
-        """The grid positions along a patch's side that are scored. It is 1 unless linear."""
+        """The number of scored grid positions along a patch's side: 1 unless the head is linear."""
         return self.runner().grid if isinstance(self.head, LinearHead) else 1
 
     @cached_property
@@ -116,16 +116,16 @@ class Classifier:
         return digest.hexdigest()[:16]
 
     def _hash_of_heads(self) -> str:
-        described = msgspec.json.encode((self.extractor.recipe, self.classes, self.mpp))
+        description = msgspec.json.encode((self.extractor.recipe, self.classes, self.mpp))
         dense = self.dense.identity.encode() if self.dense else b""
-        return hashlib.sha256(described + self.head.content() + dense).hexdigest()
+        return hashlib.sha256(description + self.head.content() + dense).hexdigest()
 
     def for_workers(self) -> Classifier:
         """A copy without the parts that mapping never reads, which would be slow to send."""
         return replace(self, statistics=None, suspects=())
 
     def runner(self) -> Runner:
-        """The compiled graph, checked against the head."""
+        """The compiled graph, after checking that it gives as many features as the head takes."""
         runner: Runner = self.extractor.runner
         if runner.width != self.head.width:
             raise TissuefitError(

@@ -1,4 +1,4 @@
-"""How a model treats colour, the same when it is fitted as when it maps."""
+"""How a model treats colour. The same policy applies to fitting and to mapping."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -16,9 +16,9 @@ class ColourPolicy(Struct, frozen=True):
     """How a model treats colour profiles, stains and pen marks.
 
     Attributes:
-        icc: Colour profiles are not applied, as patches cut by other tools never carry theirs.
-        stain: The colours onto which each slide is normalised, if any.
-        not_ink: The colours of pen that the training data has, and that are therefore tissue.
+        icc: Colour profiles are ignored, because patches cut by other tools never carry one.
+        stain: The target stain to which each slide is normalised, if any.
+        not_ink: The pen colours that occur in the training data, and so count as tissue.
     """
 
     icc: Literal["ignored"] = "ignored"
@@ -33,16 +33,16 @@ class ColourPolicy(Struct, frozen=True):
         earlier: ColourPolicy | None,
         tile: float | None = None,
     ) -> ColourPolicy:
-        """Find the colours of pen that occur in training patches, which are given by class.
+        """Find the pen colours that occur in the training patches, which are grouped by class.
 
-        The patches are shrunk as a slide is when a map looks for ink. ``tile`` is the side of a
-        dense head's tile in patches, if there is such a head.
+        The patches are downsampled to the resolution at which a map looks for ink. ``tile`` is the
+        side of a dense head's tile, measured in patches, if the model has a dense head.
         """
         sides = {max(round(MASK_PIXELS_PER_PATCH / span), 1) for span in (1, tile or 1)}
-        small = (
-            [resample(patch, (side, side)) for patch in members[:50]]
-            for members in patches
+        downsampled = (
+            [resample(patch, (side, side)) for patch in of_class[:50]]
+            for of_class in patches
             for side in sides
         )
-        found = {*inks_that_are_stains(small), *(earlier.not_ink if earlier else ())}
-        return cls(stain=stain, not_ink=tuple(sorted(found)))
+        not_ink = {*inks_that_are_stains(downsampled), *(earlier.not_ink if earlier else ())}
+        return cls(stain=stain, not_ink=tuple(sorted(not_ink)))

@@ -84,7 +84,7 @@ class FitConfig:
         return " ".join(filter(None, [self.method, encoder, "+", str(self.classifier_spec)]))
 
     def cache_key(self, *, without: Collection[str] = ()) -> str:
-        """Text that differs between two configurations, if any field but these does.
+        """Text that changes whenever any field does, apart from those named in ``without``.
 
         A new field therefore joins every cache key unless a caller leaves it out by name.
         """
@@ -92,7 +92,10 @@ class FitConfig:
         return repr({name: getattr(self, name) for name in kept})
 
     def extractor(self, size: Size) -> Extractor:
-        """The extractor before any training, which runs at the largest level and without int8."""
+        """The extractor before any training.
+
+        If it is to be trained, it runs only at the largest level, and without int8.
+        """
         levels = self.levels
         if self.trains and levels is not None:
             levels = [max(check_levels(levels))]

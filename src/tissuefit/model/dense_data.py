@@ -27,14 +27,14 @@ from tissuefit.model.training_set import TrainingSet
 from tissuefit.runtime.program import Runner
 from tissuefit.slides.pixels import resample
 
-#: The least and most crops of annotated slides, and how many there are for each region.
+#: The minimum and maximum number of augmented crops of slides, and the number per region.
 _CROPS, _CROPS_A_REGION = (120, 1400), 7
-#: The least and most collages, and how often they show each patch on average.
+#: The minimum and maximum number of collages, and how often a patch appears in them on average.
 _COLLAGES, _SHOWINGS = (120, 600), 25
 _MAX_PATCH_PIXELS = 40_000_000
-#: Patches are split into this many folds that no collage mixes, so that a fold can be held out.
+#: Patches are split into this many folds. A collage draws on one fold, so a fold can be held out.
 _PATCH_FOLDS = 4
-#: One in this many of the crops that are made from patches has repeated ones.
+#: Of the crops that are made from patches, one in this many uses ``repeated_patches``.
 _REPEATED_EVERY = 5
 _SHARE_WITH_GLASS = 0.1
 
@@ -46,8 +46,9 @@ class DenseTrainingSet(NamedTuple):
     """Encoded crops: a plain one for each region in order, then augmented ones, then collages.
 
     Attributes:
-        sources: For each crop, its region's index. Those of collages count on past the regions.
-        groups: For each source, a number for its patient or slide. None if any is not known.
+        sources: For each crop, its region's index. For a collage, it is the number of regions plus
+            the index of the collage's fold.
+        groups: For each source, a code for its patient or slide. None if any is unknown.
     """
 
     crops: EncodedCrops
@@ -68,7 +69,10 @@ def build_training_set(
     effort: float,
     seed: int,
 ) -> DenseTrainingSet:
-    """``training_set`` gives the patches, and each slide's stain normalisation."""
+    """Make the crops and encode them.
+
+    ``training_set`` gives the patches, and each slide's stain normalisation.
+    """
     rng = np.random.default_rng(seed)
     recolourings = {
         request.source.scan: request.recolour
@@ -95,29 +99,33 @@ def build_training_set(
         )
         count = round(effort * np.clip(_SHOWINGS * pixels / CROP_SIDE**2, *_COLLAGES))
         for turn, index in zip(*np.divmod(np.arange(count), len(folds)), strict=True):
-            piece_together = collage if turn % _REPEATED_EVERY else repeated_patches
-            jobs.append((len(regions) + index, partial(piece_together, folds[index])))
-    # Labels that include bare glass already say what it is.
+            make_from_patches = collage if turn % _REPEATED_EVERY else repeated_patches
+            jobs.append((len(regions) + index, partial(make_from_patches, folds[index])))
+    # Add no glass if the labels include bare glass, as they then already give it a class.
     share_with_glass = 0 if spaces.includes_wide_space else _SHARE_WITH_GLASS
 
     def make(row: int) -> Crop:
         if row < len(regions):
             return plain_crop(regions[row])
-        own_rng = np.random.default_rng([seed, row])
-        crop = jobs[row - len(regions)][1](own_rng)
-        return with_glass(crop, own_rng) if own_rng.random() < share_with_glass else crop
+        crop_rng = np.random.default_rng([seed, row])
+        crop = jobs[row - len(regions)][1](crop_rng)
+        return with_glass(crop, crop_rng) if crop_rng.random() < share_with_glass else crop
 
     sources = np.array([*range(len(regions)), *(source for source, _ in jobs)], int)
     crops = encode_crops(encoder, prefetch(make, range(len(sources))), len(sources))
-    names = [*(group_key(slides[region.slide].group) for region in regions), *fold_groups]
-    groups = None if None in names else factorize(names)
+    group_keys = [*(group_key(slides[region.slide].group) for region in regions), *fold_groups]
+    groups = None if None in group_keys else factorize(group_keys)
     return DenseTrainingSet(crops, sources, groups, regions, slides, spaces)
 
 
 def _split_patches_into_folds(
     training_set: TrainingSet, classes: Sequence[str], patch: Size, downsample: float, seed: int
 ) -> tuple[list[dict[int, list[Pixels]]], list[int | None]]:
-    """The given patches at the dense head's scale, by fold and class, and each fold's group."""
+    """Resize the user's patches to the dense head's scale, and split them into folds.
+
+    Returns the patches by fold and class, and a group code for each fold. Patches that were cut
+    from slides, and augmented copies, are left out.
+    """
     rows = [
         row
         for row, request in enumerate(training_set.requests)
@@ -127,11 +135,16 @@ def _split_patches_into_folds(
         return [], []
     size = max(round(patch[0] / downsample), 1), max(round(patch[1] / downsample), 1)
     patch_files = training_set.subset(rows)
-    most = max(_MAX_PATCH_PIXELS // math.prod(size) // len(patch_files.classes), 1)
-    patch_files = patch_files.subset(undersample(patch_files.labels(), seed, min(most, 1000)))
-    labels, names = patch_files.labels(classes), [example.group for example in patch_files.examples]
-    groups = factorize_groups(names)
-    by_group = all(names) and groups.any()
+    max_per_class = max(_MAX_PATCH_PIXELS // math.prod(size) // len(patch_files.classes), 1)
+    patch_files = patch_files.subset(
+        undersample(patch_files.labels(), seed, min(max_per_class, 1000))
+    )
+    labels, group_names = (
+        patch_files.labels(classes),
+        [example.group for example in patch_files.examples],
+    )
+    groups = factorize_groups(group_names)
+    by_group = all(group_names) and groups.any()
     fold_of_patch = stratified_group_folds(labels, groups if by_group else None, _PATCH_FOLDS, seed)
     folds: list[dict[int, list[Pixels]]] = [
         defaultdict(list) for _ in range(fold_of_patch.max() + 1)
@@ -140,7 +153,7 @@ def _split_patches_into_folds(
         fold_of_patch, labels.tolist(), read_patches(patch_files.requests, patch), strict=True
     ):
         folds[fold][label].append(np.array(resample(image.patches[0], size)))
-    return folds, [(n if by_group else 0) if all(names) else None for n in range(len(folds))]
+    return folds, [(n if by_group else 0) if all(group_names) else None for n in range(len(folds))]
 
 
 def _count_spaces(
@@ -149,7 +162,7 @@ def _count_spaces(
     classes: int,
     mpp: float,
 ) -> SpaceCounts:
-    drawn = SpaceCounts.of(
+    in_regions = SpaceCounts.of(
         ((r.pixels[r.square], r.labels[r.square]) for r in regions), classes, mpp
     )
     patches = (
@@ -158,4 +171,4 @@ def _count_spaces(
         for label, of_class in fold.items()
         for patch in of_class
     )
-    return drawn + SpaceCounts.of(patches, classes, mpp).without_wide_spaces()
+    return in_regions + SpaceCounts.of(patches, classes, mpp).without_wide_spaces()

@@ -1,4 +1,4 @@
-"""Fitting a dense head, afresh or as a correction of an earlier one."""
+"""Fitting a dense head, from scratch or as a correction of an earlier one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,12 +32,14 @@ from tissuefit.training import correction
 from tissuefit.training.decoder import DecoderRun, DecoderTraining, train_decoders
 from tissuefit.training.device import training_device
 
-#: A decoder trains for a step for each crop, or at least this many. The folds share as many again.
+#: A decoder trains for one step per crop, and for at least this many steps. The decoders of the
+#: cross-validation folds divide the same number of steps among them.
 _LEAST_STEPS = 200
 #: How many crops the out-of-distribution detector is fitted to.
 _OOD_CROPS = 400
-#: A map marks a tile only this far beyond the limit that held-out tiles set. A few annotated
-#: patients show little of how patients vary, so with these numbers of them the margin is wider.
+#: The out-of-distribution threshold that held-out tiles set is multiplied by a margin, which is
+#: interpolated from these margins at these numbers of annotated patients. It is wider with few
+#: patients, because they show little of how patients vary.
 _OOD_MARGINS, _PATIENTS = (1.3, 1.2, 1.05), (4, 6, 15)
 
 
@@ -75,14 +77,14 @@ def with_dense_head(
             DecoderRun(fold_rows, steps // MAP_FOLDS) for fold_rows in split.training_rows(data)
         ]
     has_weak_labels = data.spaces.are_sparse or not data.regions
-    # So small a network gains little from MPS, and its results there are not checked.
+    # The decoder is too small to gain much from MPS, and its results there are not checked.
     device = training_device(choose_device(encoder.device).replace("mps", "cpu"))
     training = DecoderTraining(data.crops, len(classes), has_weak_labels, config.seed, *device)
-    decoder, *of_folds = train_decoders(training, runs)
+    decoder, *fold_decoders = train_decoders(training, runs)
     expected, suspects = MapAccuracyEstimate(), list[SuspectLabel]()
     if split:
         expected, suspects = cross_validate_maps(
-            data, split, of_folds, classes, data.spaces, downsample
+            data, split, fold_decoders, classes, data.spaces, downsample
         )
     moments = correction.sample_points(decoder, data.crops, rows, config.seed).second_moments()
     head = DenseHead(
@@ -115,11 +117,11 @@ def with_corrected_dense_head(
         decoder = train(rows := np.arange(len(data.sources)))
         expected, suspects = MapAccuracyEstimate(), list[SuspectLabel]()
         if split := split_regions(data, config.seed):
-            of_folds = list(map(train, split.training_rows(data)))
+            fold_decoders = list(map(train, split.training_rows(data)))
             expected, suspects = cross_validate_maps(
-                data, split, of_folds, classes, spaces, head.downsample
+                data, split, fold_decoders, classes, spaces, head.downsample
             )
-    added = correction.sample_points(decoder, data.crops, rows, config.seed).second_moments()
+    new_moments = correction.sample_points(decoder, data.crops, rows, config.seed).second_moments()
     tiles = data.crops.tile_means(_ood_rows(data))
     ood_detector = head.ood_detector and extend_ood_detector(
         head.ood_detector, np.vstack(list(tiles))
@@ -130,7 +132,7 @@ def with_corrected_dense_head(
         decoder.to_arrays(),
         spaces,
         ood_detector,
-        old_moments + added,
+        old_moments + new_moments,
     )
     return _attach_head(classifier, _FittedHead(corrected, expected, suspects))
 
@@ -172,19 +174,19 @@ def _fit_ood_detector(data: DenseTrainingSet) -> OODDetector | None:
     sources = data.sources[rows].repeat(tiles.shape[1])
     groups = None if data.groups is None else data.groups[sources]
     classes = len(data.spaces.labelled)
-    found = fit_tile_ood_detector(np.vstack(list(tiles)), sources, groups, classes)
+    detector = fit_tile_ood_detector(np.vstack(list(tiles)), sources, groups, classes)
     patients = count_groups(slide.group for slide in data.slides) or _PATIENTS[-1]
     margin = np.interp(patients, _PATIENTS, _OOD_MARGINS)
-    return found and replace(found, scale=found.scale * np.float32(margin))
+    return detector and replace(detector, scale=detector.scale * np.float32(margin))
 
 
 def _attach_head(classifier: Classifier, fitted: _FittedHead) -> Classifier:
-    # Compiling now, with PyTorch loaded, spares the first map from loading it.
+    # Compile now, while PyTorch is loaded, so that the first map does not have to load it.
     fitted.head.compile()
     expected = classifier.expected and msgspec.structs.replace(
         classifier.expected, map=fitted.expected
     )
-    of_patches = [suspect for suspect in classifier.suspects if suspect.position is None]
-    suspects = [*fitted.suspects, *of_patches] if fitted.suspects else classifier.suspects
+    patch_suspects = [suspect for suspect in classifier.suspects if suspect.position is None]
+    suspects = [*fitted.suspects, *patch_suspects] if fitted.suspects else classifier.suspects
     suspects = sorted(suspects, key=lambda suspect: -suspect.doubt)
     return replace(classifier, dense=fitted.head, expected=expected, suspects=suspects)

@@ -26,12 +26,12 @@ if TYPE_CHECKING:
 
 #: Part of the decoder's cache key. Raise it when a change to this package alters its graph.
 _GRAPH_VERSION = 3
-#: The microns per pixel at which the encoder sees tissue, unless the model's own are coarser.
+#: The microns per pixel at which the encoder sees tissue, unless the model's scale is coarser.
 _MPP = 1.0
 
 
 def dense_downsample_for(geometry: PatchGeometry) -> float:
-    """How many of the model's pixels span one of the dense head's.
+    """How many of the model's pixels span one pixel of the dense head.
 
     With no scale, a patch of 224 pixels or more is taken to be at the usual 0.5 microns per pixel.
     """
@@ -45,7 +45,7 @@ class DenseHead:
     """An encoder of tiles, and the decoder that was trained on its tokens.
 
     Attributes:
-        downsample: How many of the model's pixels span one of this head's.
+        downsample: How many of the model's pixels span one pixel of this head.
         arrays: The weights of a ``heads.decoder.Decoder``.
         ood_detector: Scores a tile by its mean token.
         moments: The second moments of the training features, which ``update`` needs.
@@ -60,7 +60,7 @@ class DenseHead:
 
     @cached_property
     def identity(self) -> str:
-        """Changes whenever its maps would."""
+        """A hash that changes whenever the head's maps would."""
         parts = [
             self.arrays,
             vars(self.spaces),
@@ -77,7 +77,7 @@ class DenseHead:
         return round(TILE * self.downsample), round(TILE * self.downsample)
 
     def encoder(self) -> Runner:
-        """The compiled encoder, checked against the decoder."""
+        """The compiled encoder, after checking that its tokens are those that the decoder takes."""
         runner = self.extractor.runner
         if (runner.grid, runner.width) != (TOKENS_PER_TILE, self.arrays["project.weight"].shape[1]):
             raise TissuefitError(
@@ -100,7 +100,7 @@ class DenseHead:
         _ = self.decoder
 
     def blank_block(self) -> tuple[Any, Any, Any]:
-        """The projected tokens, pixels and presence of a block in which no token is present."""
+        """The decoder's inputs for an empty block: projected tokens, pixels and a presence mask."""
         side, channels = BLOCK_TOKENS, len(self.arrays["project.bias"])
         return (
             np.zeros((1, side, side, channels), np.float32),

@@ -1,4 +1,4 @@
-"""Cross-validating a dense head: what its maps will score, and which labels it doubts."""
+"""Cross-validating a dense head, to estimate its maps' accuracy and to find suspect labels."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,14 +24,14 @@ from tissuefit.model.intervals import jackknife
 from tissuefit.model.suspects import SuspectLabel
 
 MAP_FOLDS = 3
-#: Within one slide, squares of this side are held out whole.
+#: A split by place holds out whole squares of a slide. This is their side, in pixels.
 _NEIGHBOURHOOD = 2 * CROP_SIDE
-#: Labels test borders if at least this share of them lies beside another class.
+#: Borders can be tested only if over this share of the labelled pixels lies beside another class.
 _LEAST_BORDER_SHARE = 0.01
 
 
 class RegionFolds(NamedTuple):
-    """Each region's fold, and the code of the group or place that it is held out with."""
+    """Each region's fold, and the code of the group or square that is held out with it."""
 
     folds: Ints
     held_out_groups: Ints
@@ -44,25 +44,26 @@ class RegionFolds(NamedTuple):
 
 
 def split_regions(data: DenseTrainingSet, seed: int) -> RegionFolds | None:
-    """Split by group if that tests most of the labels, or else by place. None if neither does.
+    """Split the regions into folds: by group if that tests most of the labels, or else by place.
 
-    Collages have no real borders, so only annotated slides can test a map.
+    Returns None if neither split does. Collages have no real borders, so only annotated slides can
+    test a map.
     """
     if not data.regions:
         return None
     areas = np.array([np.bincount(r.labels[r.square].ravel(), minlength=256) for r in data.regions])
     areas = areas[:, :UNLABELLED]
-    rarest = np.argmax(areas / areas.sum(0).clip(1), 1)
+    strata = np.argmax(areas / areas.sum(0).clip(1), 1)
     groups = factorize_groups(data.slides[region.slide].group for region in data.regions)
     places = factorize(
         [(r.slide, *np.floor_divide(r.corner, _NEIGHBOURHOOD)) for r in data.regions]
     )
     for held_out_groups, is_by_group in ((groups, True), (places, False)):
-        folds = stratified_group_folds(rarest, held_out_groups, MAP_FOLDS, seed)
-        tested = sum(
+        folds = stratified_group_folds(strata, held_out_groups, MAP_FOLDS, seed)
+        tested_area = sum(
             areas[folds == fold][:, areas[folds != fold].any(0)].sum() for fold in np.unique(folds)
         )
-        if 2 * tested > areas.sum():
+        if 2 * tested_area > areas.sum():
             return RegionFolds(folds, held_out_groups, is_by_group)
     return None
 
@@ -76,20 +77,24 @@ def cross_validate_maps(
     downsample: float,
 ) -> tuple[MapAccuracyEstimate, list[SuspectLabel]]:
     """Map each region with its fold's decoder, which learnt from ``split.training_rows``."""
-    regions, count = data.regions, len(classes)
-    confusions, suspects = np.zeros((len(regions), count, count + 1)), []
+    regions, class_count = data.regions, len(classes)
+    confusions, suspects = np.zeros((len(regions), class_count, class_count + 1)), []
     folds = zip(np.unique(split.folds), split.training_rows(data), decoders, strict=True)
     for fold, rows, decoder in folds:
         # A class that the other folds lack cannot be tested in this one.
-        learnt = np.flatnonzero(np.bincount(data.crops.labels[rows, ::2, ::2].ravel())[:count])
+        learnt_classes = np.flatnonzero(
+            np.bincount(data.crops.labels[rows, ::2, ::2].ravel())[:class_count]
+        )
         for index in np.flatnonzero(split.folds == fold).tolist():
             region = regions[index]
-            probabilities, found = _map_square(decoder, data, index, spaces)
+            probabilities, predicted = _map_square(decoder, data, index, spaces)
             truth = region.labels[region.square]
-            tested = np.isin(truth, learnt)
-            pairs = truth[tested].astype(int) * (count + 1) + found[tested]
-            confusions[index].flat = region.weight * np.bincount(pairs, None, count * (count + 1))
-            if doubted := _most_doubted(truth, tested & (found < count), probabilities):
+            tested = np.isin(truth, learnt_classes)
+            pairs = truth[tested].astype(int) * (class_count + 1) + predicted[tested]
+            confusions[index].flat = region.weight * np.bincount(
+                pairs, None, class_count * (class_count + 1)
+            )
+            if doubted := _most_doubted(truth, tested & (predicted < class_count), probabilities):
                 suspects.append(_suspect(data, region, doubted, classes, downsample))
     suspects.sort(key=lambda suspect: -suspect.doubt)
     return _estimate_accuracy(data, split, confusions, classes), suspects
@@ -98,21 +103,21 @@ def cross_validate_maps(
 def _map_square(
     decoder: Decoder, data: DenseTrainingSet, index: int, spaces: SpaceCounts
 ) -> tuple[Floats, Pixels]:
-    """For each pixel of a region's own square, its probabilities (C, H, W) and its class.
+    """The probabilities (C, H, W) and the predicted class of each pixel in a region's own square.
 
-    The class after the last is empty space.
+    Empty space is numbered C, after the last class.
     """
     tokens, pixels, _ = (torch.from_numpy(part[index : index + 1]) for part in data.crops)
     logits = decoder(decoder.project(tokens.float()), pixels)[0]
     probabilities = logits[:-1].softmax(0).numpy()
-    found = probabilities.argmax(0).astype(np.uint8)
-    found[spaces.is_empty(found, logits[-1].numpy())] = len(probabilities)
+    predicted = probabilities.argmax(0).astype(np.uint8)
+    predicted[spaces.is_empty(predicted, logits[-1].numpy())] = len(probabilities)
     region = data.regions[index]
     rows, columns = (
-        (np.arange(part.start, part.stop) - start) * len(found) // CROP_SIDE
+        (np.arange(part.start, part.stop) - start) * len(predicted) // CROP_SIDE
         for part, start in zip(region.square, plain_corner(region)[::-1], strict=True)
     )
-    return probabilities[:, rows][:, :, columns], found[rows][:, columns]
+    return probabilities[:, rows][:, :, columns], predicted[rows][:, columns]
 
 
 class _Doubted(NamedTuple):
@@ -124,17 +129,21 @@ class _Doubted(NamedTuple):
 
 
 def _most_doubted(truth: Pixels, tested: Bools, probabilities: Floats) -> _Doubted | None:
-    """The connected area of one class in which another class has the largest total lead."""
-    own = np.take_along_axis(probabilities, np.where(tested, truth, 0)[None], 0)[0]
-    lead = np.where(tested, probabilities.max(0) - own, 0)
+    """Find the connected area of one label in which the predictions disagree with it most.
+
+    A pixel's lead is how far its top probability exceeds that of its label. This takes the label
+    with the largest total lead, and then that label's connected area with the largest total.
+    """
+    label_probability = np.take_along_axis(probabilities, np.where(tested, truth, 0)[None], 0)[0]
+    lead = np.where(tested, probabilities.max(0) - label_probability, 0)
     if not lead.any():
         return None
     label = int(np.bincount(truth.ravel(), lead.ravel()).argmax())
     is_wrong = ((lead > 0) & (truth == label)).view(np.uint8)
-    _, parts, boxes, _ = cv2.connectedComponentsWithStats(is_wrong)
-    totals = np.bincount(np.ravel(parts), (lead * is_wrong).ravel())
+    _, components, boxes, _ = cv2.connectedComponentsWithStats(is_wrong)
+    totals = np.bincount(np.ravel(components), (lead * is_wrong).ravel())
     worst = int(totals.argmax())
-    rival = int(probabilities[:, parts == worst].sum(1).argmax())
+    rival = int(probabilities[:, components == worst].sum(1).argmax())
     return _Doubted(label, rival, float(totals[worst]) / CROP_SIDE**2, np.asarray(boxes)[worst, :4])
 
 
@@ -197,9 +206,11 @@ def _tests_borders(data: DenseTrainingSet) -> bool:
     """Whether the labels cover most of the tissue around them, and their classes meet."""
     if data.spaces.are_sparse:
         return False
-    near, beside, labelled = np.ones((TOKEN + 1, TOKEN + 1), np.uint8), 0, 0
+    kernel, border_pixels, labelled_pixels = np.ones((TOKEN + 1, TOKEN + 1), np.uint8), 0, 0
     for region in data.regions:
         is_labelled = region.labels != UNLABELLED
-        beside += int(np.sum(is_labelled & (cv2.erode(region.labels, near) < region.labels)))
-        labelled += int(is_labelled.sum())
-    return beside > _LEAST_BORDER_SHARE * labelled
+        border_pixels += int(
+            np.sum(is_labelled & (cv2.erode(region.labels, kernel) < region.labels))
+        )
+        labelled_pixels += int(is_labelled.sum())
+    return border_pixels > _LEAST_BORDER_SHARE * labelled_pixels

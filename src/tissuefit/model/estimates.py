@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 
 class MapAccuracyEstimate(Struct, frozen=True):
-    """What a dense head's maps scored on held-out labels. A figure is None if they cannot show it.
+    """The accuracy of a dense head's maps on held-out labels.
+
+    A figure is None if the labels cannot measure it.
 
     Attributes:
         share_error: The mean over slides of the largest error in any class's share, from 0 to 1.
@@ -112,11 +114,11 @@ class AccuracyEstimate(Struct, frozen=True):
 
     Attributes:
         accuracy: The share of the held-out patches that got the right class.
-        low: The lower end of its 95% interval.
-        high: The upper end.
+        low: The lower end of the accuracy's 95% interval.
+        high: The upper end of that interval.
         split: Whether whole patients or slides were held out, or only patches.
         images: The number of patches that were tested.
-        groups: The number of patients or slides, or 0 if that is not known of every patch.
+        groups: The number of patients or slides, or 0 if any patch's group is unknown.
         recalls: Each class's recall, or None for a class that could not be tested.
         merged: Whether only the patches of the last ``update`` were tested.
         map: The accuracy of the maps. Only a model with a dense head has it.

@@ -27,7 +27,7 @@ _IN_CHECKOUT = "In the tissuefit checkout:"
 
 
 class _ConfidenceFactor(nn.Module):
-    """``heads.ood.confidence_factor`` in PyTorch: features (N, D) to a column of factors."""
+    """``heads.ood.confidence_factor`` in PyTorch. It takes features (N, D) to factors (N, 1)."""
 
     mean: Tensor
     scale: Tensor
@@ -45,14 +45,14 @@ class _ConfidenceFactor(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         scaled = (features - self.mean) / self.scale
-        left = scaled - scaled @ self.axes @ self.axes.T
-        score = (left.square().sum(1) / (scaled.square().sum(1) + TINY).sqrt())[:, None]
+        residual = scaled - scaled @ self.axes @ self.axes.T
+        score = (residual.square().sum(1) / (scaled.square().sum(1) + TINY).sqrt())[:, None]
         factor = (self.start / torch.maximum(score, self.start)) ** FLATTEN_POWER
         return torch.maximum(factor, self.least)
 
 
 class _Logits(nn.Module):
-    """Uint8 patches (N, H, W, 3) to the scores whose softmax ``predict`` gives."""
+    """Takes uint8 patches (N, H, W, 3) to logits, whose softmax is what ``predict`` returns."""
 
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
@@ -100,7 +100,7 @@ def export(classifier: Classifier, to: str, path: Path, *, overwrite: bool) -> N
             f"{path}: the model normalises each slide's stain, which a graph that sees one patch "
             f"cannot do. Fit it again without {argument('stain')}."
         )
-    with warnings.catch_warnings(action="ignore"):  # The exporters' remarks on their own workings.
+    with warnings.catch_warnings(action="ignore"):  # The exporters warn about their own internals.
         writers[to.lower()](classifier, path, overwrite)
 
 

@@ -28,7 +28,11 @@ class FineTuned(NamedTuple):
     validation_images: frozenset[ImageSource]
 
     def extractor_for(self, config: FitConfig) -> EncoderExtractor:
-        """The trained encoder. Under another head it runs on the pyramid, as in Baseline*+PDBL."""
+        """The trained encoder, set up for the configuration's head.
+
+        With any head but its own last layer, it runs on a pyramid, as in the PDBL paper's
+        Baseline*+PDBL.
+        """
         if config.keeps_last_layer:
             return self.extractor
         levels = PYRAMID if config.levels is None else config.levels
@@ -41,7 +45,7 @@ def fine_tune(
     config: FitConfig,
     start: LinearHead | None = None,
 ) -> FineTuned:
-    """Train the extractor's one encoder. ``start`` is a last layer to go on from."""
+    """Train the extractor's only encoder. ``start`` gives the last layer's initial weights."""
     from tissuefit.training.loop import TrainingData, train
 
     [encoder] = extractor.encoders

@@ -83,9 +83,9 @@ def fit_patch_classifier(
     """Encode the training set, and fit all of a model but its dense head.
 
     Args:
-        fine_tuned: The training that the encoder has just had on this set.
+        fine_tuned: The result of fine-tuning the encoder on this set, if that was done.
         merge_into: A model whose training data, as sufficient statistics, joins this set.
-        earlier_provenance: The other data that has shaped the encoder or the head.
+        earlier_provenance: The provenance of any other data that has shaped the encoder or head.
         has_dense_head: Whether a dense head will be trained on this set too.
     """
     limit_library_threads()
@@ -108,7 +108,8 @@ def fit_patch_classifier(
     samples = Samples.of(encoded, classes)
     mixtures = encode_mixtures(encoded, classes, config.seed)
     in_distribution = None
-    # The axes of flat features could show tissue. A model with no detector cannot gain one.
+    # Flat features get no detector, because its principal axes could reveal the training tissue. A
+    # merge cannot add a detector to a model that has none.
     if not extractor.is_flat and (merge_into is None or merge_into.ood_detector):
         in_distribution = in_distribution_for(encoded, samples, mixtures)
     if merge_into:
@@ -124,7 +125,8 @@ def fit_patch_classifier(
 
     examples, digests = encoded.training_set.examples, encoded.digests
     if config.balance and (config.trains or has_dense_head):
-        # Those also learn from the patches that balancing has kept from the patch classifier.
+        # A trained encoder and a dense head also learn from the patches that balancing dropped from
+        # the patch classifier's set, so the provenance must record those too.
         images = read_patches(training_set.requests, extractor.patch_size)
         examples, digests = training_set.examples, digests + [i.digest for i in images if i.digest]
     statistics = None
@@ -195,15 +197,17 @@ def _count_patches(training_set: TrainingSet, merge_into: Classifier | None) -> 
 def _with_earlier_data(
     samples: Samples, mixtures: Mixtures, model: Classifier
 ) -> tuple[Samples, Mixtures]:
-    """Put synthetic samples of the model's training data before the new ones."""
+    """Put synthetic samples, which stand for the model's training data, before the new samples."""
     assert model.statistics is not None
-    features, labels, earlier = model.statistics.synthetic_samples(model.classes, samples.classes)
+    features, labels, earlier_mixtures = model.statistics.synthetic_samples(
+        model.classes, samples.classes
+    )
     samples = samples._replace(
         features=np.vstack([features, samples.features]), labels=np.append(labels, samples.labels)
     )
     return samples, Mixtures(
-        np.vstack([earlier.features, mixtures.features]),
-        np.vstack([earlier.fractions, mixtures.fractions]),
+        np.vstack([earlier_mixtures.features, mixtures.features]),
+        np.vstack([earlier_mixtures.fractions, mixtures.fractions]),
     )
 
 

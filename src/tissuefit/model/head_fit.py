@@ -29,7 +29,7 @@ from tissuefit.model.validation import HeadSolver, Samples, validate
 
 
 class CalibratedHead(NamedTuple):
-    """A fitted head, with all that says how far it can be trusted."""
+    """A fitted head with its out-of-distribution detector, accuracy estimate and suspect labels."""
 
     head: Head
     ood_detector: OODDetector | None
@@ -49,7 +49,8 @@ def fit_calibrated_head(
     """Fit a head, cross-validate and calibrate it, and fit its out-of-distribution detector.
 
     Args:
-        in_distribution: What the detector is to accept. With None, there is no detector.
+        in_distribution: The features that the detector must accept. With None, there is no
+            detector.
         earlier_detector: A detector to extend, in place of fitting a new one.
         ranks_labels: Whether to list the labels that are worth checking.
     """

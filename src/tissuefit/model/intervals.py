@@ -1,4 +1,4 @@
-"""95% confidence intervals. A patient's patches are alike, so each interval counts whole groups."""
+"""95% confidence intervals. They allow for groups, as one patient's patches are correlated."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
 
 
 def accuracy_interval(correct: Bools, groups: Ints, independent: int) -> tuple[float, float]:
-    """The wider of two intervals: Wilson's over samples, and Student's over whole groups.
+    """An interval that spans both Wilson's over samples and Student's t over whole groups.
 
     ``independent`` is the number of samples that are not copies or neighbours of one another.
     """
@@ -35,10 +35,14 @@ def accuracy_interval(correct: Bools, groups: Ints, independent: int) -> tuple[f
     ends = [(centre + sign * half_width) / (independent + _Z**2) for sign in (-1, 1)]
 
     codes = np.unique(groups, return_inverse=True)[1]
-    if freedom := int(codes.max()):
+    if degrees_of_freedom := int(codes.max()):
         residuals = np.bincount(codes, correct - accuracy)
-        error = np.sqrt(residuals @ residuals * (freedom + 1) / freedom) / len(correct)
-        ends += [accuracy + sign * error * _student(freedom) for sign in (-1, 1)]
+        standard_error = np.sqrt(
+            residuals @ residuals * (degrees_of_freedom + 1) / degrees_of_freedom
+        ) / len(correct)
+        ends += [
+            accuracy + sign * standard_error * _student(degrees_of_freedom) for sign in (-1, 1)
+        ]
     low, high = np.clip([min(ends), max(ends)], 0, 1).tolist()
     return low, high
 
@@ -46,7 +50,7 @@ def accuracy_interval(correct: Bools, groups: Ints, independent: int) -> tuple[f
 def jackknife(
     statistic: Callable[[Floats], float], samples: Floats, groups: Ints, least: float = 0
 ) -> Estimate:
-    """A statistic with Student's interval, from leaving out one group at a time.
+    """A statistic with its Student's t interval, from leaving out one group at a time.
 
     The interval is clipped to the range from ``least`` to 1.
     """
@@ -69,12 +73,15 @@ def bootstrap_accuracies(correct: Bools, groups: Ints) -> Floats:
     codes = np.unique(groups, return_inverse=True)[1]
     if not codes.any():
         codes = np.arange(len(codes))
-    right, sizes = np.array([np.bincount(codes, row) for row in correct]), np.bincount(codes)
+    correct_counts, sizes = (
+        np.array([np.bincount(codes, row) for row in correct]),
+        np.bincount(codes),
+    )
     rng, chances = np.random.default_rng(0), np.full(len(sizes), 1 / len(sizes))
     accuracies = []
     for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE):
         draws = rng.multinomial(len(sizes), chances, _RESAMPLES_AT_ONCE).T
-        accuracies.append(right @ draws / (sizes @ draws))
+        accuracies.append(correct_counts @ draws / (sizes @ draws))
     return np.hstack(accuracies)
 
 

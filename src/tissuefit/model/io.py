@@ -64,7 +64,7 @@ class _Header(Struct):
 class _Class(Struct):
     name: Annotated[str, Meta(min_length=1)]
     images: int
-    #: The colour that its labels gave it.
+    #: The colour that the labelled data specified for this class, if any.
     color: tuple[_Byte, _Byte, _Byte] | None = None
 
 
@@ -90,18 +90,18 @@ class _Manifest(_Header):
     colours: ColourPolicy = ColourPolicy()
     classifier: str | None = None
     head: HeadKind | Literal["linear"] = "linear"
-    #: The patch size of a model that has these in place of ``features``.
+    #: The patch size, if the model has handcrafted features. ``features`` is then None.
     handcrafted: tuple[PatchSide, PatchSide] | None = None
     training: History | None = None
     augmented: bool = False
-    #: The members of a model that has these in place of ``features``.
+    #: The encoders, if the model is an ensemble. ``features`` is then None.
     ensemble: Annotated[list[_Member], Meta(max_length=_MAX_MEMBERS)] = []
     expected: AccuracyEstimate | None = None
     dense: _Dense | None = None
     has_full_id: bool = False
 
     def weights_folder(self, recipe: Recipe) -> str:
-        """The folder that holds an encoder's weights if they are bundled. Two may share them."""
+        """The archive's folder for an encoder's bundled weights. Two encoders may share one."""
         weights = [member.features.encoder.weights for member in self.ensemble]
         wanted = recipe.encoder.weights
         if self.features and self.features.encoder.weights == wanted:
@@ -113,16 +113,16 @@ def save(
     classifier: Classifier, path: PathLike, *, bundle: bool, summary: bool, overwrite: bool
 ) -> None:
     """Write a model. ``bundle`` adds the encoders' weights, and ``summary`` its statistics."""
-    extractor, head, seen = classifier.extractor, classifier.head, classifier.trained_on
+    extractor, head, provenance = classifier.extractor, classifier.head, classifier.trained_on
     dense, is_ensemble = classifier.dense, bool(extractor.poolings)
-    # Each encoder's files lie in a folder of the archive. A lone encoder's lie at its top.
+    # Each encoder of an ensemble has a folder in the archive. A single encoder uses the top level.
     encoders = {f"{n}/" if is_ensemble else "": e for n, e in enumerate(extractor.encoders)}
     manifest = _manifest_of(classifier)
-    hashes = {"images": seen.images, "groups": seen.groups, "slides": seen.slides}
+    hashes = {"images": provenance.images, "groups": provenance.groups, "slides": provenance.slides}
     arrays: dict[str, Arrays] = {
         _HEAD: _arrays_of(head),
         _AREA_HEAD: _arrays_of(classifier.area_head),
-        _TRAINING: {"salt": np.frombuffer(seen.salt, np.uint8)}
+        _TRAINING: {"salt": np.frombuffer(provenance.salt, np.uint8)}
         | {k: _hash_rows(v) for k, v in hashes.items()},
         **{folder + _INT8_RANGES: encoder.int8_ranges for folder, encoder in encoders.items()},
     }
@@ -245,9 +245,10 @@ def _read_classifier(archive: zipfile.ZipFile, manifest: _Manifest) -> Classifie
     area_head = _linear_head(_read_arrays(archive, _AREA_HEAD), len(counts), 1.0)
     if area_head.width != head.width:
         raise ValueError("its two heads take different features")
-    seen = _read_arrays(archive, _TRAINING)
+    training_hashes = _read_arrays(archive, _TRAINING)
     images, groups, slides = (
-        frozenset(map(bytes, seen.get(name, ()))) for name in ("images", "groups", "slides")
+        frozenset(map(bytes, training_hashes.get(name, ())))
+        for name in ("images", "groups", "slides")
     )
     return Classifier(
         manifest.method,
@@ -257,7 +258,9 @@ def _read_classifier(archive: zipfile.ZipFile, manifest: _Manifest) -> Classifie
         _read_extractor(archive, manifest),
         head,
         area_head,
-        TrainingProvenance(seen["salt"].tobytes(), images, groups, slides, manifest.all_grouped),
+        TrainingProvenance(
+            training_hashes["salt"].tobytes(), images, groups, slides, manifest.all_grouped
+        ),
         manifest.colours,
         manifest.augmented,
         _read_statistics(archive, len(counts), head.width)
@@ -297,11 +300,13 @@ def _read_dense_head(archive: zipfile.ZipFile, manifest: _Manifest, dense: _Dens
 def _read_ood_detector(archive: zipfile.ZipFile, name: str, width: int) -> OODDetector | None:
     if name not in archive.namelist():
         return None
-    known = OODDetector(**_read_arrays(archive, name))
-    fits = known.mean.shape == known.scale.shape == known.axes.shape[:-1] == (width,)
-    if not fits or known.scale.min() <= 0:
+    detector = OODDetector(**_read_arrays(archive, name))
+    shapes_match = (
+        detector.mean.shape == detector.scale.shape == detector.axes.shape[:-1] == (width,)
+    )
+    if not shapes_match or detector.scale.min() <= 0:
         raise ValueError("its familiar features do not match its head")
-    return known
+    return detector
 
 
 def _linear_head(arrays: Arrays, classes: int, inverse_temperature: float) -> LinearHead:
@@ -330,7 +335,7 @@ def _read_encoder(
     name = (folder if weights_folder is None else weights_folder) + _ENCODER
     if origin.source == "local" or name in archive.namelist():
         bundled = _read_member(archive, name)
-        # torchvision's hash is of its own file, which we convert.
+        # torchvision's hash is that of its original file, and the bundle holds a converted copy.
         if origin.source != "torchvision" and hashlib.sha256(bundled).hexdigest() != origin.sha256:
             raise ValueError("its weights do not match their hash")
     return EncoderExtractor(recipe, _read_arrays(archive, folder + _INT8_RANGES), bundled)
@@ -341,8 +346,8 @@ def _read_statistics(archive: zipfile.ZipFile, classes: int, width: int) -> Trai
 
     def summary(part: str, shape: tuple[int, int]) -> SufficientStatistics:
         counts, means, factor = (arrays[f"{part}.{name}"] for name in ("counts", "means", "factor"))
-        fits = means.shape == (*counts.shape, *factor.shape[1:]) == shape
-        if not fits or counts.min() < 1 or len(factor) > counts.sum() - len(counts):
+        shapes_match = means.shape == (*counts.shape, *factor.shape[1:]) == shape
+        if not shapes_match or counts.min() < 1 or len(factor) > counts.sum() - len(counts):
             raise ValueError("its summary does not match its head")
         return SufficientStatistics(counts, means, factor)
 

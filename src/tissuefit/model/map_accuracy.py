@@ -10,7 +10,7 @@ import numpy as np
 
 from tissuefit.common.types import Floats
 
-#: A figure of some images' confusion matrices (images, C, C or more).
+#: A metric that is computed from one confusion matrix per image (images, C, C or more).
 MapMetric = Callable[[Floats], float]
 
 
@@ -22,8 +22,10 @@ def pixel_accuracy(confusions: Floats) -> float:
 def class_ious(confusions: Floats) -> Floats:
     """Each class's intersection over union, or NaN for a class that has no labelled pixel."""
     total = confusions.sum(0)
-    shared, true, found = np.diagonal(total), total.sum(1), total.sum(0)[: len(total)]
-    return np.asarray(np.where(true > 0, shared / np.maximum(true + found - shared, 1e-9), np.nan))
+    intersection, true, predicted = np.diagonal(total), total.sum(1), total.sum(0)[: len(total)]
+    return np.asarray(
+        np.where(true > 0, intersection / np.maximum(true + predicted - intersection, 1e-9), np.nan)
+    )
 
 
 def mean_iou(confusions: Floats) -> float:
@@ -31,15 +33,15 @@ def mean_iou(confusions: Floats) -> float:
 
 
 def shares(confusions: Floats) -> tuple[Floats, Floats]:
-    """Each image's true and found class shares (images, C), over its labelled pixels."""
-    true, found = confusions.sum(2), confusions.sum(1)[:, : confusions.shape[1]]
-    return true / true.sum(1, keepdims=True), found / found.sum(1, keepdims=True).clip(1e-9)
+    """Each image's true and predicted class shares (images, C), over its labelled pixels."""
+    true, predicted = confusions.sum(2), confusions.sum(1)[:, : confusions.shape[1]]
+    return true / true.sum(1, keepdims=True), predicted / predicted.sum(1, keepdims=True).clip(1e-9)
 
 
 def share_error(confusions: Floats) -> float:
     """The mean over images of the largest error in any class's share."""
-    true, found = shares(confusions)
-    return float(np.abs(found - true).max(1).mean())
+    true, predicted = shares(confusions)
+    return float(np.abs(predicted - true).max(1).mean())
 
 
 MAP_METRICS: dict[str, MapMetric] = {
@@ -50,6 +52,6 @@ MAP_METRICS: dict[str, MapMetric] = {
 
 
 def by_class(values: Floats, classes: Sequence[str]) -> dict[str, float | None]:
-    """Rounded, with None for NaN."""
+    """The values by class name, rounded to four decimals, with None in place of NaN."""
     pairs = zip(classes, values.round(4).tolist(), strict=True)
     return {name: None if np.isnan(value) else value for name, value in pairs}

@@ -15,14 +15,14 @@ from tissuefit.model.synthetic import Variations
 _MAX_PATCHES, _LEAST_PATCHES_A_CLASS = 400, 10
 _AXES, _AXES_A_CLASS, _MOST_AXES = 64, 4, 1024
 _FOLDS = 4
-#: The threshold is the 90th percentile of the held-out scores, times the ratio of that to their
-#: median raised to one of these powers. New slides score higher than new patches of known slides
-#: do, and most of all if only one slide is known.
+#: The threshold is ``p90 * (p90 / median) ** margin``, where p90 is the 90th percentile of the
+#: held-out scores. A margin is needed because new slides score higher than new patches of known
+#: slides do, especially if only one slide is known.
 _MARGIN_BY_IMAGE, _MARGIN_AFTER_ONE_SLIDE, _MARGIN_BY_GROUP = 0.5, 1.4, 0.1
 
 
 class InDistribution(NamedTuple):
-    """The features that a detector is to accept.
+    """The features that a detector must accept as in distribution.
 
     Attributes:
         neighbourhoods: A code for each row. Rows that share one are held out together.
@@ -39,7 +39,7 @@ class InDistribution(NamedTuple):
 
 
 def fit_ood_detector(known: InDistribution, earlier: OODDetector | None) -> OODDetector | None:
-    """A new detector, or the ``earlier`` one extended. None if too little can be held out."""
+    """Fit a new detector, or extend the ``earlier`` one. None if too little can be held out."""
     if earlier:
         features = np.vstack([known.features, known.variations.features, known.mixtures])
         return extend_ood_detector(earlier, features)
@@ -51,9 +51,12 @@ def fit_ood_detector(known: InDistribution, earlier: OODDetector | None) -> OODD
 def fit_tile_ood_detector(
     tiles: Floats, sources: Ints, groups: Ints | None, classes: int
 ) -> OODDetector | None:
-    """From the mean tokens of a dense head's training tiles, which are already varied and mixed."""
-    rows, none = np.arange(len(tiles)), Variations(tiles[:0], sources[:0])
-    known = InDistribution(tiles, np.zeros_like(rows), sources, groups, none, tiles[:0])
+    """Fit a detector to the mean tokens of a dense head's training tiles.
+
+    The tiles are already augmented and mixed, so no variations or mixtures are added.
+    """
+    rows, no_variations = np.arange(len(tiles)), Variations(tiles[:0], sources[:0])
+    known = InDistribution(tiles, np.zeros_like(rows), sources, groups, no_variations, tiles[:0])
     return _fit(known, rows, classes)
 
 
@@ -100,9 +103,9 @@ def _held_out_scores(known: InDistribution, rows: Ints, groups: Ints, axes: int)
 
 
 def _threshold(scores: Sequence[float], margin: float) -> float:
-    """0 if there are no scores."""
-    median, high = np.quantile(scores or [0], [0.5, 0.9])
-    return float(high * (high / median) ** margin) if median else 0
+    """The score above which a sample is out of distribution, or 0 if there are no scores."""
+    median, p90 = np.quantile(scores or [0], [0.5, 0.9])
+    return float(p90 * (p90 / median) ** margin) if median else 0
 
 
 def _without_threshold(features: Floats, mixtures: Floats, axes: int) -> OODDetector:

@@ -49,9 +49,9 @@ class TrainingProvenance:
         return _salted(self.salt, digest) in self.images
 
     def has_group(self, group: str) -> bool:
-        # Files of versions 1 to 3 hold the hashes of the second spelling.
-        spellings = group_key(group), group.casefold().lstrip("0") or "0"
-        return any(_salted(self.salt, _encoded(name)) in self.groups for name in spellings)
+        # Model files of versions 1 to 3 hashed the name in the second of these forms.
+        forms = group_key(group), group.casefold().lstrip("0") or "0"
+        return any(_salted(self.salt, _encoded(name)) in self.groups for name in forms)
 
     def has_slide(self, fingerprint: str) -> bool:
         return _salted(self.salt, fingerprint.encode()) in self.slides

@@ -18,8 +18,9 @@ class TrainingStatistics(NamedTuple):
     """The sufficient statistics of a model's two linear heads.
 
     Attributes:
-        images: Of the training patches' features, by class.
-        mixtures: Of the mixtures as one class. A row is a mixture's features, then its fractions.
+        images: The statistics of the training patches' features, by class.
+        mixtures: The statistics of the mixtures, taken as one class. Each row holds a mixture's
+            features and then its class fractions.
     """
 
     images: SufficientStatistics
@@ -27,7 +28,7 @@ class TrainingStatistics(NamedTuple):
 
     @classmethod
     def of(cls, features: Floats, labels: Ints, mixtures: Mixtures) -> TrainingStatistics | None:
-        """None if the statistics would be too large for a model file."""
+        """Compute the statistics, or return None if they would be too large for a model file."""
         rows = np.hstack(mixtures)[-_MAX_MIXTURES:]
         if (min(features.shape) + len(rows)) * features[0].nbytes > _MAX_BYTES:
             return None
@@ -37,7 +38,10 @@ class TrainingStatistics(NamedTuple):
     def synthetic_samples(
         self, old_classes: Sequence[str], new_classes: Sequence[str]
     ) -> tuple[Floats, Ints, Mixtures]:
-        """Features, labels and mixtures with these statistics, numbered as ``new_classes``."""
+        """Features, labels and mixtures that have these statistics.
+
+        The labels and the mixtures' fractions follow the order of ``new_classes``.
+        """
         codes = np.array([new_classes.index(name) for name in old_classes])
         features, labels = self.images.synthetic_samples()
         rows, _ = self.mixtures.synthetic_samples()

@@ -13,8 +13,8 @@ class SuspectLabel(NamedTuple):
     Attributes:
         request: How to read its pixels.
         label: The class that it was given.
-        rival: The other class that it is most like.
-        doubt: How far the rival scored above its own class. Above 0, the rival won.
+        rival: The highest-scoring of the other classes.
+        doubt: How far the rival scored above the given label. Above 0, the rival was predicted.
     """
 
     request: ImageRequest

@@ -24,7 +24,7 @@ _MAX_HELD_PATCHES, _MAX_HELD_BYTES = 600, 256 << 20
 
 
 class Mixtures(NamedTuple):
-    """The features of mixtures (n, D), and the fraction of each that each class fills (n, C)."""
+    """The features of mixtures (n, D), and each class's fraction of each mixture (n, C)."""
 
     features: Floats
     fractions: Floats
@@ -42,8 +42,8 @@ def draw_patches(
 ) -> dict[int, list[Pixels]]:
     """A random sample of the patches of each class, small enough to hold in memory."""
     classes = np.unique(labels).tolist()
-    most = min(_MAX_HELD_BYTES // (3 * math.prod(size)), _MAX_HELD_PATCHES) // len(classes)
-    rows = undersample(labels, seed, max(most, 1))
+    max_per_class = min(_MAX_HELD_BYTES // (3 * math.prod(size)), _MAX_HELD_PATCHES) // len(classes)
+    rows = undersample(labels, seed, max(max_per_class, 1))
     patches: dict[int, list[Pixels]] = {label: [] for label in classes}
     for row, image in zip(rows, read_patches([requests[row] for row in rows], size), strict=True):
         patches[labels[row]].append(image.patches[0].copy())
@@ -74,7 +74,11 @@ def encode_mixtures(encoded: EncodedSet, classes: Sequence[str], seed: int) -> M
 def mix_patches(
     patches: Sequence[Sequence[Pixels]], rng: np.random.Generator
 ) -> tuple[Pixels, Floats]:
-    """Four rectangles that meet at a random point, from two classes, and each class's fraction."""
+    """Make one mixture, and return it with each class's fraction of it.
+
+    The mixture is four rectangles that meet at a random point. Each is cut from a patch of one of
+    two random classes.
+    """
     mixed, fractions = np.empty_like(patches[0][0]), np.zeros(len(patches))
     pair, balance = rng.choice(len(patches), 2, replace=False), rng.random()
     y, x = rng.integers(mixed.shape[:2])

@@ -23,7 +23,7 @@ class TrainingSet(NamedTuple):
     Attributes:
         requests: How to read each example.
         is_original: Which examples the user gave. The others are oversampled or augmented copies.
-        stain: The stain onto which they are normalised, if any.
+        stain: The target stain to which they are normalised, if any.
     """
 
     examples: list[Example]
@@ -67,9 +67,10 @@ class TrainingSet(NamedTuple):
         )
 
     def for_head(self, config: FitConfig) -> TrainingSet:
-        """The set that the head is fitted to: balanced and then augmented, if that was asked.
+        """The set that the head is fitted to: balanced and then augmented, if ``config`` says so.
 
-        A network's own last layer was fitted in training, which balances and augments by itself.
+        If the head is the network's own last layer, the set is unchanged. That layer is fitted in
+        training, which does its own balancing and augmentation.
         """
         if config.keeps_last_layer:
             return self
@@ -101,14 +102,14 @@ class EncodedSet(NamedTuple):
         features: Floats,
         digests: Sequence[bytes | None],
     ) -> EncodedSet:
-        """Leaves out the damaged patches, which have no digest, with a warning."""
+        """Build the set without its damaged patches, which have no digest, and warn of any."""
         rows = undamaged_rows(training_set.examples, digests)
         return cls(training_set, extractor, features, [digest or b"" for digest in digests]).subset(
             rows
         )
 
     def subset(self, rows: Sequence[int]) -> EncodedSet:
-        """These rows, which are in order. If they are all the rows, nothing is copied."""
+        """Keep these rows, which must ascend. If they are all the rows, nothing is copied."""
         if len(rows) == len(self.features):
             return self
         digests = [self.digests[row] for row in rows]

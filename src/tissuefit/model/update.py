@@ -18,7 +18,7 @@ from tissuefit.model.training_set import TrainingSet
 
 
 def update(old: Classifier, labelled: LabelledSet, options: UpdateConfig) -> Classifier:
-    """A new model from the old one and this data, which is at the model's patch size and scale."""
+    """Make a new model from the old one and new data at the model's patch size and scale."""
     check_update(old, options)
     training_set = TrainingSet.of(labelled, old.colours.stain, old.colours.not_ink, options.seed)
     config = FitConfig(
@@ -33,7 +33,7 @@ def update(old: Classifier, labelled: LabelledSet, options: UpdateConfig) -> Cla
     if options.replace:
         new = _replace_head(old, labelled, training_set, config)
     else:
-        # A class that is ignored still shows that the data uses the model's names.
+        # If the data has one of the model's classes, even an ignored one, its names match.
         if not options.new_classes and set(labelled.ignored).isdisjoint(old.classes):
             _check_shares_a_class(old, labelled.where, training_set.classes)
         new = _merge(old, labelled, training_set, config)
@@ -108,7 +108,7 @@ def _replace_head(
         config,
         extractor,
         fine_tuned=fine_tuned,
-        # An encoder that was trained still carries its first data, whatever head it is given.
+        # A trained encoder still depends on its original training data, whatever its head.
         earlier_provenance=old.trained_on if old.history else None,
         has_dense_head=dense is not None,
     )
@@ -123,7 +123,11 @@ def _replace_head(
 def _extractor_for_new_head(
     old: Classifier, training_set: TrainingSet, config: FitConfig
 ) -> tuple[Extractor, FineTuned | None]:
-    """The old extractor, or its first encoder if that is fine-tuned or given other levels."""
+    """Choose the new head's extractor, and return it with the result of any fine-tuning.
+
+    It is the old extractor, unless fine-tuning or other levels are needed. Then only the old
+    extractor's first encoder is kept.
+    """
     had_last_layer = old.classifier_spec == NETWORK
     moves_to_pyramid = had_last_layer and not config.keeps_last_layer
     if not (config.training or config.levels is not None or moves_to_pyramid):
@@ -137,8 +141,8 @@ def _extractor_for_new_head(
         is_unchanged = tuple(levels) == encoder.recipe.levels
         return encoder if is_unchanged else encoder.rebuilt(int8=int8, levels=levels), None
 
-    can_go_on = had_last_layer and tuple(training_set.classes) == old.classes
-    start = old.head if can_go_on and isinstance(old.head, LinearHead) else None
+    can_reuse_last_layer = had_last_layer and tuple(training_set.classes) == old.classes
+    start = old.head if can_reuse_last_layer and isinstance(old.head, LinearHead) else None
     untrained = encoder.rebuilt(int8=False, levels=[max(levels)])
     fine_tuned = fine_tune(training_set, untrained, config, start)
     if not config.keeps_last_layer:
@@ -147,7 +151,10 @@ def _extractor_for_new_head(
 
 
 def _check_shares_a_class(old: Classifier, where: str, classes: Sequence[str]) -> None:
-    """Labs name the same tissue differently, and a model with both names would split its area."""
+    """Refuse data that has none of the model's classes.
+
+    Labs name the same tissue differently, and a model with both names would split its area.
+    """
     if set(classes).isdisjoint(old.classes):
         example = argument("merge", {old.classes[0]: classes[0]})
         raise TissuefitError(

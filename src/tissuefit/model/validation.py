@@ -1,4 +1,4 @@
-"""Cross-validating a patch classifier: its calibration, its accuracy, and the labels it doubts."""
+"""Cross-validating a patch classifier: its calibration, its accuracy and its suspect labels."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -21,7 +21,9 @@ from tissuefit.model.intervals import accuracy_interval
 from tissuefit.model.suspects import SuspectLabel
 from tissuefit.model.training_set import EncodedSet, TrainingSet
 
-#: A fold trains on fewer groups than the final model does, and so is less sure than it should be.
+#: A fold trains on fewer groups than the final model does, so calibrating by group leaves a ridge
+#: underconfident. Its inverse temperature is raised by this factor, but not past the value that a
+#: split by image gives.
 _MORE_GROUPS_FACTOR = 1.2
 #: The side, in patches, of the squares of a slide that are held out whole.
 _NEIGHBOURHOOD_SIDE = 2
@@ -34,7 +36,8 @@ class Samples(NamedTuple):
         labels: Indices into ``classes``.
         training_set: The patches that the last rows come from. Any rows before those are synthetic
             samples, which stand for what an earlier model learnt.
-        neighbourhoods: A code for each patch, which its copies and overlapping neighbours share.
+        neighbourhoods: A code for each patch. Its copies and overlapping neighbours share the code,
+            and are held out with it.
     """
 
     features: Floats
@@ -66,7 +69,7 @@ class HeadSolver(NamedTuple):
         fit_ridge: If the head is not a ridge, this fits one, which is quicker for ranking labels.
         validation_rows: If the encoder was trained, the patches that it did not train on. Only
             those can be tested.
-        is_calibrated: Whether the head's inverse temperature is to come from cross-validation.
+        is_calibrated: Whether to set the head's inverse temperature by cross-validation.
     """
 
     fit: HeadFitter
@@ -76,7 +79,7 @@ class HeadSolver(NamedTuple):
 
 
 class Validation(NamedTuple):
-    """What cross-validation found. The first two are None if nothing could be held out."""
+    """The results of cross-validation. The first two fields are None if nothing was held out."""
 
     inverse_temperature: float | None
     expected: AccuracyEstimate | None
@@ -85,7 +88,7 @@ class Validation(NamedTuple):
 
 def validate(samples: Samples, solver: HeadSolver, seed: int, *, ranks_labels: bool) -> Validation:
     """Cross-validate by group if that tests most of the patches, and otherwise by image."""
-    labels, synthetic = samples.labels, samples.synthetic_count
+    labels, synthetic_count = samples.labels, samples.synthetic_count
     is_original = np.array(samples.training_set.is_original)
     groups, validation_rows = samples.groups(), solver.validation_rows
     if validation_rows is not None and groups is not None:
@@ -95,7 +98,7 @@ def validate(samples: Samples, solver: HeadSolver, seed: int, *, ranks_labels: b
     def cross_validate(fit: HeadFitter, kept_together: Ints) -> OutOfFoldScores:
         if validation_rows is not None:
             return cross_validate_head(fit, samples.features, labels, validation_rows - 1)
-        codes = np.append(-1 - np.arange(synthetic), kept_together)
+        codes = np.append(-1 - np.arange(synthetic_count), kept_together)
         folds = stratified_group_folds(labels, codes, CALIBRATION_FOLDS, seed)
         return cross_validate_head(fit, samples.features, labels, folds)
 
@@ -106,9 +109,11 @@ def validate(samples: Samples, solver: HeadSolver, seed: int, *, ranks_labels: b
         by_group = by_group if tests_most or validation_rows is not None else None
     out_of_fold = by_group or cross_validate(solver.fit, samples.neighbourhoods)
 
-    # Synthetic samples behave like new patches of old slides, so a split by group ignores them.
-    calibrating = out_of_fold.scored & np.append(np.full(synthetic, not by_group), is_original)
-    inverse_temperature = out_of_fold._replace(scored=calibrating).inverse_temperature(labels)
+    # Synthetic samples behave like new patches of known slides, so calibration by group omits them.
+    calibration_rows = out_of_fold.scored & np.append(
+        np.full(synthetic_count, not by_group), is_original
+    )
+    inverse_temperature = out_of_fold._replace(scored=calibration_rows).inverse_temperature(labels)
 
     ridge_by_image = None
     if solver.fit_ridge is None:
@@ -129,7 +134,7 @@ def validate(samples: Samples, solver: HeadSolver, seed: int, *, ranks_labels: b
 
 
 def _tested(samples: Samples, out_of_fold: OutOfFoldScores) -> Bools:
-    """Which patches count as tested: the user's own, where their fold knew their class."""
+    """Which patches count as tested: the user's own, if their fold was trained on their class."""
     scored = out_of_fold.scored[samples.synthetic_count :]
     return np.asarray(scored & np.array(samples.training_set.is_original))
 
@@ -137,23 +142,23 @@ def _tested(samples: Samples, out_of_fold: OutOfFoldScores) -> Bools:
 def _estimate_accuracy(
     samples: Samples, out_of_fold: OutOfFoldScores, groups: Ints | None, *, is_by_group: bool
 ) -> AccuracyEstimate | None:
-    synthetic, tested = samples.synthetic_count, _tested(samples, out_of_fold)
-    labels = samples.labels[synthetic:]
+    synthetic_count, tested = samples.synthetic_count, _tested(samples, out_of_fold)
+    labels = samples.labels[synthetic_count:]
     truth = labels[tested]
-    if len(np.unique(truth)) < (1 if synthetic else 2):
+    if len(np.unique(truth)) < (1 if synthetic_count else 2):
         return None
-    correct = out_of_fold.scores[synthetic:][tested].argmax(1) == truth
-    held_out = groups if is_by_group and groups is not None else samples.neighbourhoods
+    correct = out_of_fold.scores[synthetic_count:][tested].argmax(1) == truth
+    held_out_groups = groups if is_by_group and groups is not None else samples.neighbourhoods
     independent = len(np.unique(samples.neighbourhoods[tested]))
 
-    low, high = accuracy_interval(correct, held_out[tested], independent)
+    low, high = accuracy_interval(correct, held_out_groups[tested], independent)
 
     recalls: dict[str, float | None] = dict.fromkeys(samples.classes)
     single_group_classes = []
     for code, name in enumerate(samples.classes):
         if code in truth:
             recalls[name] = round(float(correct[truth == code].mean()), 4)
-        elif is_by_group and len(np.unique(held_out[labels == code])) == 1:
+        elif is_by_group and len(np.unique(held_out_groups[labels == code])) == 1:
             single_group_classes.append(name)
     return AccuracyEstimate(
         round(float(correct.mean()), 4),
@@ -163,13 +168,13 @@ def _estimate_accuracy(
         images=len(correct),
         groups=0 if groups is None else int(groups.max()) + 1,
         recalls=recalls,
-        merged=synthetic > 0,
+        merged=synthetic_count > 0,
         single_group_classes=single_group_classes or UNSET,
     )
 
 
 def _rank_labels(samples: Samples, out_of_fold: OutOfFoldScores) -> list[SuspectLabel]:
-    """The tested patches, starting with the one whose best other class leads its own by most."""
+    """Rank the tested patches by how far the best other class outscores their label."""
     labels = samples.labels[samples.synthetic_count :, None]
     scores = out_of_fold.scores[samples.synthetic_count :]
     leads = scores - np.take_along_axis(scores, labels, 1)

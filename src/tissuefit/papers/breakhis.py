@@ -1,7 +1,8 @@
 """The BreakHis paper's tables.
 
-It says that test patients are unseen, but also that it scores by 10-fold cross-validation after
-discarding images. So each cell is run both ways: split by image, and split by patient.
+The paper says that its test patients are unseen, but also that it scores by 10-fold
+cross-validation after discarding images. So each cell of a table is run both ways: split by image,
+and split by patient.
 """
 
 from typing import Any
@@ -18,16 +19,16 @@ from tissuefit.evaluation.metrics import classification_metrics, patient_accurac
 from tissuefit.model.config import FitConfig
 from tissuefit.papers.study import CellResult, NotRunError, PaperCell, Study
 
-#: Each fold is the paper's split of 90 to 10.
+#: With ten folds, each is the paper's split of 90% for training and 10% for testing.
 _FOLDS = 10
 _VALIDATION = 0.2
 _CLASSES = 8
-#: The paper's smallest magnification has this many images.
+#: The paper's magnification with the fewest images has this many. Anything smaller is a subset.
 _WHOLE = 1820
 
 
 def counts(study: Study, cell: PaperCell) -> CellResult:
-    """Table 1."""
+    """Table 1: the number of images of each subtype."""
     names = (
         breakhis_name(file)
         for e in _validator(study, cell).labelled.examples
@@ -43,12 +44,12 @@ def accuracy(study: Study, cell: PaperCell) -> CellResult:
     config, validator = _config(study, cell), _validator(study, cell)
     if len(validator.classes) < _CLASSES or np.bincount(validator.truth).min() < _FOLDS:
         raise NotRunError(f"this subset has under {_FOLDS} images of some class at {cell.data}")
-    examples, count = (
+    examples, fold_count = (
         validator.labelled.examples,
         1 if config.trains else min(study.folds or _FOLDS, _FOLDS),
     )
     by_image, by_patient = (
-        _scores(validator, config, split._replace(folds=split.folds[:count]))
+        _scores(validator, config, split._replace(folds=split.folds[:fold_count]))
         for split in (
             splits.split_by_image(examples, _FOLDS, 0),
             splits.split_by_group(examples, _FOLDS, 0),
@@ -57,7 +58,7 @@ def accuracy(study: Study, cell: PaperCell) -> CellResult:
     cases = len({example.group for example in examples})
     data = (
         f"BreakHis {cell.data}{' subset' * (len(examples) < _WHOLE)}: {len(examples):,} images of "
-        f"{cases} cases, {count} of {_FOLDS} folds, {'' if study.balance else 'not '}balanced"
+        f"{cases} cases, {fold_count} of {_FOLDS} folds, {'' if study.balance else 'not '}balanced"
     )
     weights = {"handcrafted": "none", "scratch": "random"}.get(config.method) or study.weights(
         cell.model

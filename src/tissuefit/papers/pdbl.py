@@ -12,14 +12,17 @@ from tissuefit.evaluation.metrics import classification_metrics
 from tissuefit.model.config import FitConfig
 from tissuefit.papers.study import CellResult, NotRunError, PaperCell, Study
 
-#: The paper's images in all, and in its training set.
+#: For each data set, the number of images in all, and the number in the paper's training set.
 _SIZES = {"Kather": (100_000, 100_000), "LC25000": (25_000, 15_000)}
 _REPEATS = 5
 TRAINING_SHARE = 0.6
 
 
 def config_for(study: Study, cell: PaperCell) -> FitConfig:
-    """A star marks a fine-tuned network, and DBL is PDBL with no pyramid."""
+    """The configuration of a cell.
+
+    In its variant, a star marks a fine-tuned network, and DBL is PDBL with no pyramid.
+    """
     encoder = study.encoder(cell.model)
     if "*" not in cell.variant:
         levels = (224,) if cell.variant.endswith("+DBL") else None
@@ -35,7 +38,10 @@ def share_of(setting: str) -> float:
 
 
 def proportions(study: Study, cell: PaperCell) -> CellResult:
-    """Table II. On a subset, a cell has as many labels as the paper's did, or is not run."""
+    """Table II: accuracy with each proportion of the training set.
+
+    On a subset of the data, a cell is run only if it can have as many labels as in the paper.
+    """
     folder = study.find(cell.data)
     test: Ints
     if cell.data == "Kather":
@@ -79,7 +85,8 @@ def _measure(
     study: Study, cell: PaperCell, validator: CachedCrossValidation, splits: list[tuple[Ints, Ints]]
 ) -> CellResult:
     config = config_for(study, cell)
-    for train, test in splits if config.trains else ():  # While each network is at hand.
+    # Only the latest trained network is kept, so cache both heads' results before the next split.
+    for train, test in splits if config.trains else ():
         for head in (None, "pdbl"):
             validator.run(replace(config, classifier=head), train, test, calibrated=False)
     scores = [
@@ -92,13 +99,13 @@ def _measure(
     ]
     values = {f"fold_{n}": metrics["accuracy"] for n, metrics in enumerate(scores, 1)}
     for metric in ("accuracy", "macro_f1"):
-        found = [metrics[metric] for metrics in scores]
+        by_split = [metrics[metric] for metrics in scores]
         values |= {
-            metric: np.mean(found),
-            f"{metric}_sd": np.std(found, ddof=1) if found[1:] else None,
+            metric: np.mean(by_split),
+            f"{metric}_sd": np.std(by_split, ddof=1) if by_split[1:] else None,
         }
-    (train, test), whole = splits[0], _SIZES[cell.data][0]
-    subset = f" subset of {len(validator.truth):,}" * (len(validator.truth) < whole)
+    (train, test), full_size = splits[0], _SIZES[cell.data][0]
+    subset = f" subset of {len(validator.truth):,}" * (len(validator.truth) < full_size)
     draws = f", {len(splits)} draws" * (len(splits) > 1)
     data = f"{cell.data}{subset}: {len(train):,} train and {len(test):,} test, by image{draws}"
     return CellResult(

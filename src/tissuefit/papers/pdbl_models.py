@@ -1,4 +1,4 @@
-"""Tables VI and VII and Fig. 5 of the PDBL paper, which are about whole models of a source set."""
+"""Tables VI and VII and Fig. 5 of the PDBL paper, which use models fitted to a source data set."""
 
 import io
 import json
@@ -80,7 +80,7 @@ def adaptation(study: Study, cell: PaperCell) -> CellResult:
 
 
 def timing(study: Study, cell: PaperCell) -> CellResult:
-    """Table VII: one epoch of training, against all of PDBL. Compiling is not counted."""
+    """Table VII: the time of one training epoch, or of a whole PDBL fit, without compiling."""
     source, name = _source(study)
     config, training_set = config_for(study, cell), TrainingSet.of(source.labelled)
 
@@ -141,7 +141,11 @@ def _source(study: Study) -> tuple[CachedCrossValidation, str]:
 def _source_and_target(
     study: Study,
 ) -> tuple[tuple[CachedCrossValidation, str], tuple[CachedCrossValidation, str]]:
-    """The paper's target is not public. Without one, half of a source's slides stand in for it."""
+    """The source and target data sets, each with its name.
+
+    The paper's target is not public. If no target is given, the source's groups are split in half,
+    and the second half serves as the target.
+    """
     if study.target:
         source = _source(study)
         selection = LabelSelection(StatedScale(study.mpp))
@@ -171,7 +175,7 @@ def _named(labelled: LabelledSet, path: Path, part: str = "") -> tuple[CachedCro
 
 
 def _baseline(study: Study, cell: PaperCell, source: CachedCrossValidation) -> Classifier:
-    """Fine-tuned on the source. Without epochs, it is PDBL on the ImageNet weights."""
+    """The network fine-tuned on the source or, without epochs, PDBL on the ImageNet weights."""
     method, training = ("finetune", study.training()) if study.epochs else ("pdbl", None)
     config = FitConfig(method, study.encoder(cell.model), training=training, device=study.device)
     identity = source.identity, source.labelled.geometry, config, study.version(cell.model)

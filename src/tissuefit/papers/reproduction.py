@@ -75,8 +75,8 @@ def reproduce(paper: str, cells: Sequence[PaperCell], study: Study) -> Reproduct
     entries: dict[int, CellOutcome] = {}
     unavailable: dict[str, str] = {}
     # Cells that share a fine-tuned network are run one after the other.
-    places = {key: index for index, key in reversed(list(enumerate(map(_training, cells))))}
-    for index, cell in sorted(enumerate(cells), key=lambda pair: places[_training(pair[1])]):
+    first_index = {key: index for index, key in reversed(list(enumerate(map(_training, cells))))}
+    for index, cell in sorted(enumerate(cells), key=lambda pair: first_index[_training(pair[1])]):
         if (not study.balance) and paper == "breakhis" and cell.table != "1":
             setting = cell.setting.replace("balanced", "not balanced")
             cell = cell._replace(setting=setting, published=dict.fromkeys(cell.published))
@@ -177,7 +177,7 @@ class Reproduction(TabularResult):
                 (scratch / name).write_bytes(content)
 
     def __repr__(self) -> str:
-        """The first figure of each cell that was run, and a count of the rest by reason."""
+        """The first figure of each cell that was run, and how many were not run for each reason."""
         lines = []
         for table, of_table in groupby(self._entries, lambda entry: entry.cell.table):
             entries = list(of_table)

@@ -1,4 +1,4 @@
-"""What a reproduction has to work with, and what it gives for each cell of a table."""
+"""The data and options of a reproduction, and its result for each cell of a paper's table."""
 
 import csv
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ _FOLDERS = {
 
 
 class NotRunError(Exception):
-    """Why a cell cannot be run with what was given."""
+    """Raised when a cell cannot be run with the given data and options. Its message says why."""
 
 
 class PaperCell(NamedTuple):
@@ -37,7 +37,7 @@ class PaperCell(NamedTuple):
     variant: str
     data: str
     setting: str
-    #: By metric. A figure has none.
+    #: The published values, by metric. They are None for a picture, such as Fig. 5.
     published: dict[str, float | None]
 
 
@@ -45,11 +45,11 @@ class CellResult(NamedTuple):
     """Our figures for one cell, by metric."""
 
     values: Mapping[str, Any]
-    #: What it was measured on, and with.
+    #: Descriptions of the data and the weights that were used.
     data: str
     weights: str
     epochs: int = 0
-    #: The same, with no patient in both training and test.
+    #: The same metrics as ``values``, with no patient in both the training and the test set.
     by_patient: Mapping[str, Any] = {}
 
 
@@ -77,7 +77,7 @@ class Study:
     slide: Path | None
     mpp: float | None
     device: str
-    #: Files that a figure makes, by name.
+    #: The picture files that were drawn for the paper's figures, by name.
     pictures: dict[str, bytes] = field(default_factory=dict)
     _validators: dict[object, CachedCrossValidation] = field(default_factory=dict)
 
@@ -102,13 +102,13 @@ class Study:
         return self._validators[key]
 
     def encoder(self, name: str) -> str:
-        """What stands for one of the paper's networks."""
+        """The encoder to use for one of the paper's networks."""
         if self.encoders is not None and name not in self.encoders:
             raise NotRunError("not among the encoders that were chosen")
         return (self.encoders or {}).get(name, name)
 
     def version(self, name: str) -> object:
-        """Changes when the files that stand for a network do."""
+        """A value that changes whenever the weights used for a network do."""
         path = Path(encoder := self.encoder(name))
         if encoder in CATALOGUE or not path.exists():
             return encoder

@@ -1,4 +1,4 @@
-"""The routes. A slide is known by its number, so no request can name a file."""
+"""The studio's HTTP routes. Slides are addressed by number, so no request can name a file."""
 
 import json
 from functools import partial
@@ -134,5 +134,5 @@ def make_app(work: Workspace, token: str) -> FastAPI:
 
 
 def _json(**content: Any) -> Response:
-    """In ASCII, as a file's name need not be valid text."""
+    """A JSON response that is escaped to ASCII, because a file's name need not be valid Unicode."""
     return Response(json.dumps(content), media_type="application/json")

@@ -1,4 +1,4 @@
-"""Encoding slides on a thread of its own: what is drawn on first, and then what is in view."""
+"""Encoding slides on a background thread: first what is drawn on, and then what is in view."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from tissuefit.slides.slide import Box
 from tissuefit.studio.live_model import LiveModel
 from tissuefit.studio.slide_state import EncodedSlide, SlideState
 
-#: How many patches are encoded before the view is looked at again.
+#: How many patches are encoded before checking again what is in view.
 _BATCH = 32
 
 
@@ -20,7 +20,7 @@ class BackgroundEncoder:
 
     Attributes:
         live_model: None until the encoder is ready.
-        error: Why it could not be prepared, if so.
+        error: The error that stopped the thread, if any.
     """
 
     def __init__(self, start: Callable[[], LiveModel]) -> None:
@@ -50,7 +50,7 @@ class BackgroundEncoder:
                 self._woken.clear()
                 if not self._work(live_model):
                     self._woken.wait()
-        except Exception as error:  # No one else would see it.
+        except Exception as error:  # Keep it for the page, as no caller can catch it.
             self.error = str(error) if isinstance(error, TissuefitError) else short_reason(error)
 
     def _work(self, live_model: LiveModel) -> bool:

@@ -1,4 +1,4 @@
-"""The classes, and what is drawn in each on each slide. Every change is saved before it counts."""
+"""The classes, and the areas drawn on each slide. Each change is saved before it takes effect."""
 
 import threading
 from collections import deque
@@ -28,7 +28,10 @@ _UNDO_STEPS = 200
 
 
 class Stroke(NamedTuple):
-    """A brush's path, or with no radius a polygon's corners. With no class, it erases."""
+    """A brush's path or, with no radius, a polygon's corners.
+
+    ``number`` is the class to draw. If it is None, the stroke erases.
+    """
 
     points: Sequence[tuple[float, float]]
     radius: float | None
@@ -69,22 +72,28 @@ class Drawings:
 
     @property
     def steps(self) -> tuple[int, int]:
-        """How many can be undone, and how many redone."""
+        """How many steps can be undone, and how many can be redone."""
         return len(self._done), len(self._undone)
 
     def load(self, slide_state: SlideState, others: Sequence[Path]) -> None:
         """Load a slide's labels: from the studio's own file, or else from ``others``."""
-        own = self._folder.file_of(slide_state.name)
-        found = [
-            s for f in ([own] if own else others) for s in read_annotations(f).on(slide_state.slide)
+        studio_file = self._folder.file_of(slide_state.name)
+        annotations = [
+            s
+            for f in ([studio_file] if studio_file else others)
+            for s in read_annotations(f).on(slide_state.slide)
         ]
-        areas = resolve_overlaps([s for s in found if not s.area.is_empty]).classes if found else {}
+        areas = (
+            resolve_overlaps([s for s in annotations if not s.area.is_empty]).classes
+            if annotations
+            else {}
+        )
         self.drawn[slide_state] = self._numbered(areas, slide_state.path)
         self._folder.mark(slide_state.name, labelled=bool(self.drawn[slide_state]))
         self._folder.note_source(slide_state.name, others)
 
     def set_class(self, number: int | None, name: str, colour: Colour | None = None) -> int:
-        """Rename or recolour a class, or with no number add one. Returns its number."""
+        """Rename or recolour a class, or add one if ``number`` is None. Returns its number."""
         with self._lock:
             # A slide that is not open now must take the new name too, or the class would split.
             closed = self._folder.unopened({slide_state.name for slide_state in self.drawn})
@@ -102,7 +111,7 @@ class Drawings:
                 number, classes = len(classes), [*classes, _new_class(name, len(classes))]
             old = classes[self._checked(number, classes)]
             classes[number] = replace(old, name=name, colour=colour or old.colour)
-            # A colour alone is no reason to take over a slide's own annotations.
+            # A change of colour alone does not copy the user's annotations into a studio file.
             changed = {slide: areas for slide, areas in changed.items() if number in areas} | {
                 slide_state.name: areas
                 for slide_state, areas in self.drawn.items()
@@ -149,7 +158,7 @@ class Drawings:
         self.revision += 1
 
     def _numbered(self, areas: Mapping[str, Area], where: object) -> Drawing:
-        """Names that differ only in letter case are one class."""
+        """Key the areas by class number. Names that differ only in letter case are one class."""
         drawing: Drawing = {}
         for name, area in areas.items():
             if name != UNFAMILIAR and not area.is_empty:

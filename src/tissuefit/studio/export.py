@@ -72,12 +72,12 @@ def export_classifier(live_model: LiveModel, method: str, mpp: float | None) -> 
 
 
 def _check_all_labels_are_learnt(live_model: LiveModel) -> None:
-    """Refuse to save too early, as nothing would show that the model lacks some labels."""
-    examples, drawn = live_model.training_windows(), live_model.drawings.drawn
+    """Refuse to save until every label is learnt, as the file would not show what it lacks."""
+    windows, drawn = live_model.training_windows(), live_model.drawings.drawn
     for slide_state in (slide_state for slide_state, areas in drawn.items() if areas):
         if slide_state.error:
             raise TissuefitError(f"Its labels cannot be learnt: {slide_state.error}")
-        if (waiting := examples.waiting(slide_state)) is None or waiting.any():
+        if (waiting := windows.waiting(slide_state)) is None or waiting.any():
             raise TissuefitError(
                 f"The labels on {slide_state.name} are still being read. Save shortly."
             )

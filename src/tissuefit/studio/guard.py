@@ -8,7 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 
 STATIC = "/static"
-#: Any port, as a tunnel may change it.
+#: The host names that are accepted. Any port is accepted, because a tunnel may change it.
 _HOSTS = {"127.0.0.1", "localhost", "::1"}
 _MAX_BODY_BYTES = 8 << 20
 _HEADERS = {
@@ -24,7 +24,10 @@ _HEADERS = {
 async def guard(
     token: str, request: Request, answer: Callable[[Request], Awaitable[Response]]
 ) -> Response:
-    """The token is never a cookie, which the browser would send to every local port."""
+    """Refuse any request that is not allowed, and add the security headers to every response.
+
+    The token is never put in a cookie, because the browser would send that to every local port.
+    """
     refusal = _refusal(token, request)
     response = PlainTextResponse(refusal, 403) if refusal else await answer(request)
     response.headers.update(_HEADERS)

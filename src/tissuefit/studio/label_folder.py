@@ -52,7 +52,8 @@ class SlideRecord(Struct):
 class _Record(Struct):
     version: Literal[1]
     classes: list[LabelClass]
-    #: A file in the folder is ours only if its slide is here, with ``owned`` naming it.
+    #: The slides, by name. A GeoJSON file belongs to the studio only if its slide is listed here
+    #: and named in ``owned``.
     slides: dict[str, SlideRecord]
     owned: list[str]
     #: The id of the model to which the classes' origins refer.
@@ -80,7 +81,10 @@ class LabelFolder:
         return self._record.slides[name].patient
 
     def enter(self, slides: Mapping[Path, SlideRecord]) -> dict[Path, str]:
-        """Name each slide's file. It is the one that it had before, and never anyone else's."""
+        """Record the slides, and name each one's label file.
+
+        A slide keeps the name that it had before, and never takes that of another slide or file.
+        """
         known = self._record.slides
         for path, entry in slides.items():
             _upgrade_dicom_ids(known.values(), path, entry.slide_id)
@@ -88,18 +92,22 @@ class LabelFolder:
         gone = {name for name, old in known.items() if not os.path.exists(old.path)}
         identities = {path: entry.identity for path, entry in slides.items()}
         names = recognise(identities, earlier, gone, rescans=False)
-        foreign = [file.stem for file in self.path.glob("*") if file.suffix.lower() == ".geojson"]
-        names |= new_names([path for path in slides if path not in names], [*foreign, *known])
-        now = {entry.path: entry.slide_id for entry in slides.values()}
-        for old in known.values():  # Its labels do not fit a scan that has taken its place.
-            old.labelled &= now.get(old.path, old.slide_id) == old.slide_id
+        existing_names = [
+            file.stem for file in self.path.glob("*") if file.suffix.lower() == ".geojson"
+        ]
+        names |= new_names(
+            [path for path in slides if path not in names], [*existing_names, *known]
+        )
+        current_ids = {entry.path: entry.slide_id for entry in slides.values()}
+        for old in known.values():  # Old labels do not apply to a new scan at the same path.
+            old.labelled &= current_ids.get(old.path, old.slide_id) == old.slide_id
         for path, entry in slides.items():
             entry.patient = entry.patient or known.get(names[path], entry).patient
             known[names[path]] = entry
         return names
 
     def unopened(self, opened: Collection[str]) -> dict[str, dict[str, Area]]:
-        """The areas, by class name, in the studio's files of all other slides."""
+        """The areas, by class name, in the studio's file of each slide that is not open."""
         files = {name: self.file_of(name) for name in self._record.owned if name not in opened}
         return {
             name: resolve_overlaps(read_annotations(f).shapes).classes
@@ -147,7 +155,10 @@ class LabelFolder:
 
 
 def _upgrade_dicom_ids(entries: Iterable[SlideRecord], slide: Path, fingerprint: str) -> None:
-    """An older record knows a series by whichever of its files was opened, and not by its first."""
+    """Update older records, which identify a DICOM series by whichever of its files was opened.
+
+    A series is now identified by its first file.
+    """
     if others := {file.name: file for file in files_of(slide)[1:]}:
         for entry in entries:
             file = others.get(Path(entry.path).name)

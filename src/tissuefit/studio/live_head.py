@@ -1,4 +1,4 @@
-"""Fitting a head to projections in a few milliseconds: afresh, or to correct a base model."""
+"""Fitting a head to projections in a few milliseconds: from scratch, or to correct a base model."""
 
 import numpy as np
 
@@ -6,11 +6,12 @@ from tissuefit.common.types import Floats, Ints
 from tissuefit.heads.linear import LinearHead
 from tissuefit.studio.projection import PROJECTION_WIDTH
 
-#: Times a sample's mean squared length. Windows overlap, which would mislead cross-validation.
+#: The ridge penalty, as a multiple of the samples' mean squared length. It is fixed, because
+#: overlapping windows would mislead a cross-validated choice.
 _RIDGE = 0.15
 #: The inverse temperature that is used until cross-validation gives one.
 _FIRST_INVERSE_TEMPERATURE = 8.0
-#: The lead, in logits, that a correction asks for the class that was drawn.
+#: A correction aims to put the drawn class this many logits ahead of every other class.
 _LEAD = 4.0
 _SYNTHETIC_SAMPLES = 5
 
@@ -21,7 +22,7 @@ def fit_afresh(projections: Floats, labels: Ints) -> LinearHead:
 
 
 def correct(projections: Floats, labels: Ints) -> LinearHead:
-    """The base model's logits, moved as little as gives each sample's class the lead.
+    """Correct the base model's logits by as little as will put each sample's own class ahead.
 
     The base model's classes are numbered first.
     """
@@ -53,15 +54,22 @@ def synthetic_samples(typical: Floats, classes: int) -> tuple[Floats, Ints]:
 
 
 def _base_model_head(projections: Floats, labels: Ints, which: int) -> LinearHead:
-    """A head that reads the base model's logits (0) or fractions (1) out of a projection."""
-    old, classes = (projections.shape[1] - PROJECTION_WIDTH) // 2, labels.max() + 1
+    """A head that reads the base model's outputs from a projection.
+
+    It reads the logits if ``which`` is 0, and the area fractions if it is 1.
+    """
+    base_classes, classes = (projections.shape[1] - PROJECTION_WIDTH) // 2, labels.max() + 1
     weights, bias = (
         np.zeros((projections.shape[1], classes), np.float32),
         np.zeros(classes, np.float32),
     )
-    weights[PROJECTION_WIDTH + which * old :][:old, :old] = np.eye(old)
+    weights[PROJECTION_WIDTH + which * base_classes :][:base_classes, :base_classes] = np.eye(
+        base_classes
+    )
     if not which:  # Logits have no zero of their own, so a new class starts at their mean.
-        weights[PROJECTION_WIDTH : PROJECTION_WIDTH + old, old:] = 1 / old
+        weights[PROJECTION_WIDTH : PROJECTION_WIDTH + base_classes, base_classes:] = (
+            1 / base_classes
+        )
     return LinearHead(weights, bias)
 
 
@@ -70,16 +78,16 @@ def _plus(base: LinearHead, correction: LinearHead) -> LinearHead:
 
 
 def _ridge(projections: Floats, targets: Floats, labels: Ints) -> LinearHead:
-    """A ridge that weighs every class alike, so that a short stroke counts beside an outline."""
+    """A ridge that weights all classes equally, so a short stroke counts as much as an outline."""
     counts = np.bincount(labels)
-    shares = 1 / counts[labels] / len(counts)
-    mean, offset = shares @ projections[:, :PROJECTION_WIDTH], shares @ targets
-    roots = np.sqrt(shares, dtype=np.float32)[:, None]
-    centred = roots * (projections[:, :PROJECTION_WIDTH] - mean.astype(np.float32))
+    sample_weights = 1 / counts[labels] / len(counts)
+    mean, offset = sample_weights @ projections[:, :PROJECTION_WIDTH], sample_weights @ targets
+    sqrt_weights = np.sqrt(sample_weights, dtype=np.float32)[:, None]
+    centred = sqrt_weights * (projections[:, :PROJECTION_WIDTH] - mean.astype(np.float32))
     scatter = (centred.T @ centred).astype(float)
     scatter += np.eye(PROJECTION_WIDTH) * (_RIDGE * np.trace(scatter) / len(labels) + 1e-9)
     weights = np.zeros((projections.shape[1], targets.shape[1]))
     weights[:PROJECTION_WIDTH] = np.linalg.solve(
-        scatter, centred.T @ np.float32(roots * (targets - offset))
+        scatter, centred.T @ np.float32(sqrt_weights * (targets - offset))
     )
     return LinearHead(weights, offset - mean @ weights[:PROJECTION_WIDTH]).as_float32()

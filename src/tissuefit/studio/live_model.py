@@ -1,4 +1,4 @@
-"""The model that follows the drawings: a head at once, and its validation a moment later."""
+"""The live model, which is refitted at once when the drawings change, and validated afterwards."""
 
 import threading
 from collections import Counter
@@ -30,9 +30,10 @@ from tissuefit.studio.projection import PROJECTION_WIDTH, RandomProjection
 from tissuefit.studio.slide_state import EncodedSlide, SlideState
 from tissuefit.studio.training_windows import LabelledWindow, TrainingWindows, projection_of
 
-#: For each class: the patches that the OOD detector is fitted to, and how many of them are varied.
+#: The most patches per class that the OOD detector is fitted to, and how many get variations.
 _OOD_PATCHES, _VARIED_PATCHES = 40, 6
-#: For each class of a base model: the samples that hold it in place while it is corrected.
+#: The most anchors per class. Anchors are samples that keep a base model's predictions in place
+#: while it is corrected.
 _ANCHORS = 30
 
 
@@ -64,7 +65,7 @@ class ValidatedFit(NamedTuple):
 
 
 class LiveModel:
-    """Fits a head to the drawings, afresh or as a correction of a base model.
+    """Fits a head to the drawings, from scratch or as a correction of a base model.
 
     Attributes:
         base_model: The model that is being corrected, if any.
@@ -162,9 +163,9 @@ class LiveModel:
             head = live_head.uncorrected(len(numbers))
         else:
             anchors = self._anchors or self._anchors_from_slides({w.encoded_slide for w in windows})
-            sure = live_head.synthetic_samples(anchors[0].mean(0), len(self._base_numbers))
-            projections = np.concatenate([sure[0], anchors[0], projections])
-            labels = np.concatenate([sure[1], anchors[1], labels])
+            confident = live_head.synthetic_samples(anchors[0].mean(0), len(self._base_numbers))
+            projections = np.concatenate([confident[0], anchors[0], projections])
+            labels = np.concatenate([confident[1], anchors[1], labels])
             head = live_head.correct(projections, labels)
         return LiveFit(windows, numbers, projections, labels, head)
 
@@ -192,7 +193,7 @@ class LiveModel:
             live_fit.projections, live_fit.labels, names, self.training_set_of(windows), regions
         )
         solver = HeadSolver(live_head.fit_afresh)
-        if self.base_model:  # Corrections are drawn where it is wrong, so they cannot calibrate it.
+        if self.base_model:  # Corrections mark only its errors, so they cannot calibrate it.
             solver = HeadSolver(live_head.correct, is_calibrated=False)
         has_detector = self._base_detector or not self.base_model
         in_distribution = self._in_distribution(live_fit, samples) if has_detector else None
@@ -202,7 +203,11 @@ class LiveModel:
         return ValidatedFit(live_fit, names, calibrated)
 
     def _in_distribution(self, live_fit: LiveFit, samples: Samples) -> InDistribution:
-        """The patches nearest to a sample of the windows, as only patches keep their features."""
+        """The features that the out-of-distribution detector must accept.
+
+        They are those of the patches nearest to a sample of the windows, because features are
+        stored only for patches.
+        """
         rows = _one_window_for_each_patch(live_fit.windows)
         rows = rows[_first_of_each_class(live_fit.window_labels[rows], _OOD_PATCHES)]
         labels, groups = live_fit.window_labels[rows], samples.groups()
@@ -232,7 +237,7 @@ class LiveModel:
 
 
 def _one_window_for_each_patch(windows: Sequence[LabelledWindow]) -> Ints:
-    """Rows of the windows, with every region's first one before any region's second."""
+    """The indices of one window per patch. Each region's first precedes any region's second."""
     taken: Counter[object] = Counter()
     turns = {}
     for row, window in enumerate(windows):

@@ -70,7 +70,7 @@ class StudioConfig:
             )
 
     def geometry(self, slides: Sequence[ListedSlide]) -> PatchGeometry:
-        """The patch size and scale. If no slide has a scale, they are taken pixel for pixel."""
+        """The patch size and scale. If no slide has a scale, the slides are not rescaled."""
         if self.base_model:
             return self.base_model.geometry
         has_scale = self.scale.mpp or any(_has_scale(slide.path) for slide in slides)
@@ -85,8 +85,10 @@ class StudioConfig:
         if base_model:
             base_model.runner()
             return LiveModel(drawings, base_model.extractor, colours, base_model)
-        made = extractor_for(size, self.method, self.encoder, self.levels, None, True, self.device)
-        return LiveModel(drawings, made, colours, None)
+        extractor = extractor_for(
+            size, self.method, self.encoder, self.levels, None, True, self.device
+        )
+        return LiveModel(drawings, extractor, colours, None)
 
 
 @contextmanager

@@ -22,20 +22,23 @@ _SYNTHETIC_PATCHES = 16
 
 @dataclass(frozen=True)
 class RandomProjection(LinearHead):
-    """Maps features to ``PROJECTION_WIDTH`` numbers. A base model's logits and fractions follow."""
+    """Maps features to ``PROJECTION_WIDTH`` numbers.
+
+    With a base model, that model's logits and area fractions are appended.
+    """
 
     @classmethod
     def of(cls, extractor: Extractor, base_model: Classifier | None) -> RandomProjection:
-        """It depends on no slide, so a slide's cached projections can be used in any study."""
-        seen = np.array(
+        """Build the projection. It depends on no slide, so cached projections suit any study."""
+        features = np.array(
             list(extractor.features(synthetic_patches(_SYNTHETIC_PATCHES, extractor.patch_size)))
         )
-        scale = np.hypot(spread := seen.std(0), np.median(spread[spread > 0]))
-        mixing = np.random.default_rng(0).standard_normal(
+        scale = np.hypot(spread := features.std(0), np.median(spread[spread > 0]))
+        directions = np.random.default_rng(0).standard_normal(
             (len(scale), PROJECTION_WIDTH), np.float32
         )
-        weights = mixing / (scale[:, None] * len(scale) ** 0.5)
-        parts = [(weights, -seen.mean(0) @ weights)]
+        weights = directions / (scale[:, None] * len(scale) ** 0.5)
+        parts = [(weights, -features.mean(0) @ weights)]
         if base_model:
             head, area_head = base_model.head, base_model.area_head
             assert isinstance(head, LinearHead)
@@ -51,6 +54,6 @@ class RandomProjection(LinearHead):
         return hashlib.sha256(self.weights.tobytes() + self.bias.tobytes()).hexdigest()
 
     def on_features(self, head: LinearHead) -> LinearHead:
-        """A head on the projections, as the same head on the features."""
+        """Convert a head on the projections into the equivalent head on the features."""
         weights: Floats = self.weights @ head.weights
         return LinearHead(weights, head.scores(self.bias), head.inverse_temperature).as_float32()

@@ -75,15 +75,18 @@ class ProjectionStore:
         return np.asarray(positions.mean((0, 1), np.float32) * _STEP)
 
     def scores(self, rows: Ints, columns: Ints, head: LinearHead, *, by_position: bool) -> Floats:
-        """A head's scores (patches, G, G, C). G is 1 unless ``by_position``. The last are kept."""
+        """A head's scores (patches, G, G, C). G is 1 unless ``by_position``.
+
+        The latest result is cached.
+        """
         numbers = self._numbers[rows, columns]
-        asked = numbers.tobytes(), head.content(), by_position
-        if (last := self._last)[0] != asked:
+        key = numbers.tobytes(), head.content(), by_position
+        if (last := self._last)[0] != key:
             projections = (
                 self._records["positions"] if by_position else self._records["mean"][:, None, None]
             )
             self._last = last = (
-                asked,
+                key,
                 _times(projections, numbers, np.float32(_STEP) * head.weights),
             )
         return last[1] + head.bias
@@ -91,26 +94,26 @@ class ProjectionStore:
 
 def _times(projections: Ints, numbers: Ints, weights: Floats) -> Floats:
     """``projections[numbers] @ weights``, in parts that fit in the processor's cache."""
-    found = np.empty((len(numbers), *projections.shape[1:3], weights.shape[1]), np.float32)
+    products = np.empty((len(numbers), *projections.shape[1:3], weights.shape[1]), np.float32)
     step = _POSITIONS_AT_ONCE // projections.shape[1] ** 2
 
     def score(starts: range) -> None:
         for start in starts:
-            some = numbers[start : start + step]
-            is_run = some[-1] - some[0] == len(some) - 1  # Which needs no copy.
+            chunk = numbers[start : start + step]
+            is_contiguous = chunk[-1] - chunk[0] == len(chunk) - 1  # A slice needs no copy.
             positions = (
-                projections[some[0] : some[-1] + 1] if is_run else projections[some]
+                projections[chunk[0] : chunk[-1] + 1] if is_contiguous else projections[chunk]
             ).astype(np.float32)
-            results = found[start : start + step].reshape(-1, weights.shape[1])
+            results = products[start : start + step].reshape(-1, weights.shape[1])
             np.matmul(positions.reshape(-1, len(weights)), weights, out=results)
 
     starts = range(0, len(numbers), step)
     list(prefetch(score, (starts[n : n + 64] for n in range(0, len(starts), 64))))
-    return found
+    return products
 
 
 def _opened(path: Path) -> BinaryIO:
-    """A cache that cannot be written is done without."""
+    """Open the cache file, or a temporary file if the cache cannot be written."""
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()

@@ -46,7 +46,8 @@ def run_studio(
     Args:
         slides: Slides, folders of them, or a table or DataFrame with ``slide`` and ``patient``.
         folder: Where labels and saved models are kept.
-        model: A model or a .tfit file to start from and correct. It fixes the next five options.
+        model: A model or a .tfit file to start from and correct. Its features are used, so leave
+            out ``fast``, ``encoder``, ``levels``, ``patch_size`` and ``target_mpp``.
         fast: Whether to use one encoder in place of three, which reads slides sooner.
         encoder: A short name, a timm name, or a local folder or weights file.
         levels: The sizes in pixels to which each patch is resized.

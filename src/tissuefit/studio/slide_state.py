@@ -26,7 +26,8 @@ from tissuefit.studio.projection import RandomProjection
 from tissuefit.studio.projection_store import ProjectionStore
 
 VIEWER_TILE = 512
-#: A tile is read from a level at most this much finer. Without one, it is cut from an overview.
+#: A viewer tile is read from a pyramid level that is at most this many times finer than the tile.
+#: If the slide has no such level, the tile is cut from an overview.
 _FINEST_SOURCE = 8
 _MAX_OVERVIEW = 8192
 _FEATURES_AT_ONCE = 512
@@ -40,7 +41,8 @@ class SlideState:
     """An open slide, with any error that reading it gave.
 
     Attributes:
-        size: In full-resolution pixels, as all boxes and shapes are.
+        size: The slide's width and height. Like all boxes and shapes, it is in full-resolution
+            pixels.
         group: Its patient, or else its name.
     """
 
@@ -138,7 +140,7 @@ class EncodedSlide:
         )
 
     def ood_scores(self, detector: OODDetector | None, rows: Ints, columns: Ints) -> Floats:
-        """The scores of patches that are ready. Those of the last detector are remembered."""
+        """The out-of-distribution scores of encoded patches, cached for the latest detector."""
         if detector is None:
             return np.zeros(len(rows), np.float32)
         last_detector, scores = self._scored
@@ -146,8 +148,8 @@ class EncodedSlide:
             self._scored = detector, (scores := np.full(self.wanted.shape, np.nan, np.float32))
         missing = np.flatnonzero(np.isnan(scores[rows, columns]))
         for start in range(0, len(missing), _FEATURES_AT_ONCE):
-            some = tuple(
+            batch = tuple(
                 part[missing[start : start + _FEATURES_AT_ONCE]] for part in (rows, columns)
             )
-            scores[some] = detector.scores(self.store.features(*some)).clip(max=MAX_OOD_SCORE)
+            scores[batch] = detector.scores(self.store.features(*batch)).clip(max=MAX_OOD_SCORE)
         return np.asarray(scores[rows, columns])

@@ -1,4 +1,4 @@
-"""The patch-sized windows that stand for what is drawn on the slides."""
+"""The patch-sized training windows that are sampled from the areas drawn on the slides."""
 
 import math
 from collections import Counter
@@ -14,11 +14,12 @@ from tissuefit.slides.annotations.shapes import Area
 from tissuefit.studio.drawings import Drawing
 from tissuefit.studio.slide_state import EncodedSlide, SlideState
 
-#: The most windows of one class, over all slides. Each region gives one before any gives two.
+#: The most windows per class, over all slides. Every region gets one before any gets a second.
 MAX_WINDOWS = 1000
-#: In grid positions: how far apart a region's windows are.
+#: The spacing of a region's windows, in grid positions.
 _APART = 3
-#: A region keeps its windows wholly inside it, if this share of it is so far from its edge.
+#: A region's windows must lie wholly inside it if more than this share of it is at least half a
+#: window from its edge. Otherwise only their centres must.
 _DEEP_ENOUGH = 0.25
 
 
@@ -46,13 +47,16 @@ class TrainingWindows:
     """The windows of some drawings, on the slides whose tissue has been found."""
 
     def __init__(self, drawn: Mapping[SlideState, Drawing]) -> None:
-        slides = Counter(number for areas in drawn.values() for number in areas)
+        slides_per_class = Counter(number for areas in drawn.values() for number in areas)
         #: For each slide, rows of a window's top, left, region and class.
         self._places = {
             (slide_state, encoded_slide): np.vstack(
                 [
                     np.insert(
-                        _windows(encoded_slide, area)[: -(-MAX_WINDOWS // slides[n])], 3, n, 1
+                        _windows(encoded_slide, area)[: -(-MAX_WINDOWS // slides_per_class[n])],
+                        3,
+                        n,
+                        1,
                     )
                     for n, area in areas.items()
                 ]
@@ -96,12 +100,14 @@ def _corners(encoded_slide: EncodedSlide, places: Ints) -> tuple[Ints, Ints]:
 
 
 def _windows(encoded_slide: EncodedSlide, area: Area) -> Ints:
-    found = [
+    by_region = [
         _in_region(encoded_slide, region) for region in shapely.to_wkb(shapely.get_parts(area))
     ]
-    turns = np.concatenate([np.arange(len(places)) for places in found])
-    regions = np.arange(len(found)).repeat([len(places) for places in found])
-    return np.column_stack([np.vstack(found), regions])[np.argsort(turns, kind="stable")]
+    rank_in_region = np.concatenate([np.arange(len(places)) for places in by_region])
+    regions = np.arange(len(by_region)).repeat([len(places) for places in by_region])
+    return np.column_stack([np.vstack(by_region), regions])[
+        np.argsort(rank_in_region, kind="stable")
+    ]
 
 
 @lru_cache(50_000)

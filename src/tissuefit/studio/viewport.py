@@ -1,7 +1,8 @@
-"""What a head says of a part of a slide, all at once.
+"""A head's prediction for the part of a slide that is in view.
 
-This is the arithmetic of ``mapping.stitching`` and ``mapping.blending``. Those stream a whole slide
-by rows, and this holds a view whole, which is ten times quicker. A test keeps the two equal.
+This repeats the arithmetic of ``mapping.stitching`` and ``mapping.blending``. They stream a whole
+slide by rows, whereas this holds the whole view in memory, which is ten times quicker. A test
+checks that the two agree.
 """
 
 from typing import NamedTuple
@@ -25,7 +26,7 @@ class ViewportPrediction(NamedTuple):
 
     box: Box
     grid: int
-    #: (C, rows, columns).
+    #: Each class's probability (C, rows, columns).
     probabilities: Floats
     ood_scores: Floats
     #: The share of each grid position that is tissue, or 0 until it is encoded.
@@ -33,7 +34,7 @@ class ViewportPrediction(NamedTuple):
 
     @property
     def guesses(self) -> Pixels:
-        """The top class, from 0."""
+        """Each grid position's top class, numbered from 0."""
         best, found = self.probabilities[0], np.zeros(self.cover.shape, np.uint8)
         for number, plane in enumerate(self.probabilities[1:], 1):
             found[plane > best] = number
@@ -63,27 +64,31 @@ def predict_viewport(
     ready = encoded_slide.store.ready[within].copy()
     if not ready.any():
         return None
-    corner, found = (within[0].start, within[1].start), np.nonzero(ready)
-    rows, columns = found[0] + corner[0], found[1] + corner[1]
+    corner, ready_indices = (within[0].start, within[1].start), np.nonzero(ready)
+    rows, columns = ready_indices[0] + corner[0], ready_indices[1] + corner[1]
     scores = encoded_slide.store.scores(
         rows, columns, head, by_position=ready.size <= MAX_FINE_PATCHES
     )
     grid = scores.shape[1]
 
     def laid(values: Floats | float) -> Floats:
-        """Each ready patch's grid positions (patches, G, G), in their places."""
+        """Lay out the encoded patches' values (patches, G, G) as one image of grid positions."""
         plane = np.zeros((len(ready), grid, ready.shape[1], grid), np.float32)
-        plane[found[0], :, found[1]] = values
+        plane[ready_indices[0], :, ready_indices[1]] = values
         return plane.reshape(len(ready) * grid, -1)
 
     def mean(plane: Floats, anchor: int) -> Floats:
-        """The mean of the window at each position (0), or of those that cover it (G - 1)."""
+        """Average over G x G positions.
+
+        An anchor of 0 averages the window that starts at each position. An anchor of G - 1 averages
+        the windows that cover each position.
+        """
         how = {"anchor": (anchor, anchor), "borderType": cv2.BORDER_CONSTANT}
         return np.asarray(cv2.blur(plane, (grid, grid), **how))  # type: ignore[call-overload]
 
-    start, ran = corner[::-1] * encoded_slide.patch, laid(1.0)
-    cover = _cover(encoded_slide, size, start, grid, ran.shape)
-    weights = np.square(mean(cover, 0)) ** (COVER_POWER // 2) * (mean(ran, 0) > 0.999)
+    start, is_encoded = corner[::-1] * encoded_slide.patch, laid(1.0)
+    cover = _cover(encoded_slide, size, start, grid, is_encoded.shape)
+    weights = np.square(mean(cover, 0)) ** (COVER_POWER // 2) * (mean(is_encoded, 0) > 0.999)
     ood_scores = mean(laid(encoded_slide.ood_scores(detector, rows, columns)[:, None, None]), 0)
     logits = np.array([mean(laid(of_class), 0) for of_class in np.moveaxis(scores, -1, 0)])
     logits -= logits.max(0)
@@ -94,7 +99,7 @@ def predict_viewport(
     end = start + ready.shape[::-1] * encoded_slide.patch
     box = *start.tolist(), *end.tolist()
     return ViewportPrediction(
-        box, grid, probabilities, mean(ood_scores * weights, grid - 1) / total, cover * ran
+        box, grid, probabilities, mean(ood_scores * weights, grid - 1) / total, cover * is_encoded
     )
 
 

@@ -51,7 +51,10 @@ class Workspace:
         return slide_state
 
     def look_at(self, slide_state: SlideState, box: Box) -> dict[str, Any]:
-        """Encode this part of a slide first. Returns its progress and each class's windows."""
+        """Encode this part of a slide first.
+
+        Returns the slide's progress, and the number of training windows in each class.
+        """
         self._background.look_at(slide_state, box)
         live_model, encoded_slide = self._background.live_model, slide_state.encoded_slide
         windows = (
@@ -67,7 +70,7 @@ class Workspace:
         }
 
     def overlay(self, slide_state: SlideState, box: Box, kind: OverlayKind) -> Overlay | None:
-        """The latest head's picture. Its calibration is updated only by ``summary``."""
+        """Draw the latest head's prediction. Only ``summary`` updates its calibration."""
         if not (found := self._predict_viewport(slide_state, box)):
             return None
         prediction, live_fit = found
@@ -102,7 +105,7 @@ class Workspace:
         }
 
     def suggestions(self, slide_state: SlideState) -> list[Box]:
-        """The regions most worth labelling next, of those that are not drawn on."""
+        """The regions most worth labelling next, leaving out those that are already drawn on."""
         if (
             not (found := self._predict_viewport(slide_state, (0, 0, *slide_state.size)))
             or not slide_state.encoded_slide
