@@ -89,7 +89,7 @@ def wait_until_read(workspace, slide_state):
 
 def shown(workspace, slide_state):
     """The class number at each pixel of the slide, as the overlay has it, or else -1."""
-    workspace.summary(slide_state)
+    workspace.side_panel(slide_state)
     box, pixels = workspace.overlay(slide_state, (0, 0, *slide_state.size), "classes")
     numbers = np.full(pixels.shape[:2], -1, np.int16)
     for number, known in enumerate(workspace.drawings.classes):

@@ -120,6 +120,14 @@ def test_a_treatment_group_is_not_taken_for_the_patient(model, slide, tmp_path):
         model.map_all(tmp_path / "cohort.csv", tmp_path / "maps")
 
 
+@pytest.mark.parametrize("names", ["status", "patient", "share_blue", "R R", "R weighted_R"])
+def test_a_ratio_never_replaces_another_column(names, model, slide, tmp_path):
+    ratios = [f"{name}=blue/{below}" for name, below in zip(names.split(), ["pink", "purple"], strict=False)]
+    with pytest.raises(TissuefitError, match=f"already have a column '{names.split()[-1]}'"):
+        model.map_all(slide, tmp_path / "maps", ratios=ratios)
+    assert not (tmp_path / "maps").exists()
+
+
 def test_class_names_may_hold_the_signs_of_a_formula():
     ratio = parse_ratio("CD8+ (a/b)/(CD8+ (a/b)+CD8)", ["CD8", "CD8+ (a/b)"])
     assert ratio.of({"CD8": 3, "CD8+ (a/b)": 1}) == 0.25

@@ -87,6 +87,14 @@ def test_a_patient_is_withheld_for_a_bad_slide_and_counts_a_scan_once(model, tmp
     assert read_csv(tmp_path / "maps/slides.csv")[3]["duplicate_of"] == "c"
 
 
+def test_a_bed_that_is_all_unfamiliar_is_not_reported_as_absent(model):
+    stripes = np.tile(section(56)[:56, :56], (8, 8, 1))
+    [guess] = model.predict(stripes[:56, :56]).labels
+    with pytest.warns(UserWarning, match="unfamiliar") as warned:
+        model.map(stripes, mpp=0.5, within=guess, keep_ink=True)
+    assert "tissue is unfamiliar, so its areas are NA" in str(warned[-1].message)
+
+
 def test_unfamiliar_tissue_outside_a_bed_counts_if_it_could_be_in_it(model, tmp_path):
     stripes = np.tile(section(56)[:56, :56], (8, 16, 1))
     [guess] = model.predict(stripes[:56, :56]).labels

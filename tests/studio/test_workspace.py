@@ -60,7 +60,7 @@ def test_a_saved_model_maps_as_the_studio_showed(opened, slide):
     with opened(slide) as workspace:
         draw_two(workspace, slide_state := workspace.slide_states[0])
         result, agreement = as_mapped(workspace, slide_state)
-        summary = workspace.summary(slide_state)
+        summary = workspace.side_panel(slide_state)
         assert workspace.save_model().name == "model-2.tfit"
     assert agreement > 0.99
     assert summary["areas"] == pytest.approx([a["area_mm2"] for a in result.areas.values()], 0.02)
@@ -111,7 +111,7 @@ def test_two_slides_train_one_model_that_is_tested_by_slide_and_fit_reads_them(
     with opened(tmp_path / "slides") as workspace:
         for slide_state in workspace.slide_states:
             draw_two(workspace, slide_state)
-        summary = workspace.summary(slide_state)
+        summary = workspace.side_panel(slide_state)
     assert 0.5 < summary["accuracy"][0] < summary["accuracy"][1] == 1
     assert "Split by group" in summary["expected"][1]
     table = tmp_path / "labels" / "labelled.csv"
@@ -172,7 +172,7 @@ def test_renames_patients_and_moved_slides_carry_across_launches(opened, slide, 
         draw_two(workspace, workspace.slide_states[0])
     with opened(tmp_path / "b.tif") as workspace:
         draw_two(workspace, slide_state := workspace.slide_states[0])
-        workspace.summary(slide_state)
+        workspace.side_panel(slide_state)
         workspace.drawings.set_class(0, "navy")
         assert list(tissuefit.load(workspace.save_model()).expected.recalls) == ["navy", "pink"]
     with opened((tmp_path / "a.tif").rename(tmp_path / "moved.tif")) as workspace:

@@ -88,7 +88,10 @@ def _map_lines(folder: Path, summary: MapSummary, *, in_full: bool) -> Iterator[
 
     slide, areas, facts, unit = summary.slide, summary.areas, summary.map, summary.slide.unit
     if not areas.is_measured:
-        yield f"{folder.name}: NA, as it has no region with tissue"
+        cause = "it has no region with tissue"
+        if areas.status in EXPLANATIONS:
+            cause = f"nothing could be measured ({areas.status})"
+        yield f"{folder.name}: NA, as {cause}"
         return
     formatted = "{:,.3f}".format if unit == "mm2" else "{:,}".format
     tissue = f"{formatted(areas.area('tissue', unit))} {unit} of tissue"

@@ -49,10 +49,10 @@ def reproduce(
         Option(metavar="NAME[=WEIGHTS]", help="Run only this network. Repeatable."),
     ] = None,
     epochs: Annotated[
-        int | None, Option(metavar="N", help="Also run the cells that train. The paper's is 50.")
+        int | None, Option(metavar="N", help="Also train networks, for so many epochs. The paper's is 50.")
     ] = None,
     folds: Annotated[
-        int | None, Option(metavar="N", help="Run only so many of each cell's folds.")
+        int | None, Option(metavar="N", help="Run only so many of each experiment's folds.")
     ] = None,
     balance: Annotated[bool, Option(help="Undersample BreakHis, as its main tables do.")] = True,
     source: Annotated[

@@ -96,7 +96,7 @@ def embed_slides(
                 check_writable(
                     existing_file, overwrite=overwrite or old.settings_id == provenance.settings_id
                 )
-                jobs[name] = workers.place(path), workers.place(files[name])
+                jobs[name] = workers.shared_path(path), workers.shared_path(files[name])
         _check_alike(folder, earlier, request.features_id)
         for path, name in naming.names.items():
             if name in old_names:

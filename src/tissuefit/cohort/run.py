@@ -24,6 +24,7 @@ from tissuefit.data.slide_list import (
 from tissuefit.mapping.mapper import compile_for, map_slide, open_view, provenance_of
 from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.provenance import ResultProvenance
+from tissuefit.cohort.tables import check_ratio_names
 from tissuefit.mapping.ratios import Ratio, parse_ratio
 from tissuefit.mapping.roi import pair_regions
 from tissuefit.mapping.summary import MapSettings, MapSummary
@@ -61,6 +62,7 @@ def map_slides(
     classifier, options = request
     options.check(classifier)
     parsed = [parse_ratio(text, classifier.classes) for text in ratios]
+    check_ratio_names(parsed, classifier.classes, "mm2" if classifier.mpp else "px")
     _check_not_replaced(sources, folder)
     listed = pair_regions(list_slides(sources), regions)
     if has_regions := any(slide.regions is not None for slide in listed):
@@ -138,8 +140,8 @@ def _already_mapped(
 
 
 def _job(slide: ListedSlide, folder: Path, workers: Workers) -> _Job:
-    regions = slide.regions and tuple(map(workers.place, slide.regions))
-    return _Job(workers.place(slide.path), regions, workers.place(folder))
+    regions = slide.regions and tuple(map(workers.shared_path, slide.regions))
+    return _Job(workers.shared_path(slide.path), regions, workers.shared_path(folder))
 
 
 def _map_and_tabulate(

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
-from tissuefit.cohort.slides import CohortSlide, repeated_scans, summed_class_areas, without_repeats
+from tissuefit.cohort.slides import CohortEntry, CohortSlide, repeated_scans, summed_class_areas, without_repeats
+from tissuefit.common.arguments import argument
+from tissuefit.common.errors import TissuefitError
 from tissuefit.common.frames import ResultRow, frame_from_rows
 from tissuefit.data.groups import group_key
 from tissuefit.mapping.ratios import Ratio
@@ -153,6 +155,21 @@ class CohortTables(NamedTuple):
         for kind, ratio in product(AREA_KINDS, all_ratios):
             row[f"partial_{kind}{ratio.name}"] = values[kind, ratio].partial
         return status, row
+
+
+def check_ratio_names(ratios: Sequence[Ratio], classes: Sequence[str], unit: AreaUnit) -> None:
+    """Refuse a ratio whose columns would replace other columns of the tables."""
+    placeholder = CohortSlide("slide", CohortEntry("file", patient="patient"), None)
+    tables = CohortTables([placeholder], classes, unit, ())
+    taken = {*next(tables._slide_rows()), *next(tables._patient_rows())}
+    for ratio in dict.fromkeys(ratios):
+        columns = {f"{part}{kind}{ratio.name}" for part in ("", "partial_") for kind in AREA_KINDS}
+        if clashes := columns & taken:
+            raise TissuefitError(
+                f"{argument('ratios')}: the tables already have a column "
+                f"{min(clashes, key=len)!r}. Give the ratio {ratio.name!r} another name."
+            )
+        taken |= columns
 
 
 def _total(areas: Sequence[float | None]) -> float | None:

@@ -25,7 +25,7 @@ from tissuefit.data.mask_files import is_mask
 from tissuefit.data.masks import MaskReader
 from tissuefit.data.slide_list import ListedSlide
 from tissuefit.data.table import column_name
-from tissuefit.slides.annotations.files import read_annotations, untrained
+from tissuefit.slides.annotations.files import read_annotations, count_unused_shapes
 from tissuefit.slides.annotations.layers import Layers, resolve_overlaps
 from tissuefit.slides.annotations.mask_image import MaskImage, as_mask_image, read_mask_image
 from tissuefit.slides.annotations.shapes import Area, Shape, areas_of, is_ignored
@@ -158,7 +158,7 @@ def _read_outlines(
     annotations = read_annotations(file)
     placed = annotations.on(slide)
     outside = Counter({"shapes outside their slide": sum(s.area.is_empty for s in placed)})
-    for kind, count in (annotations.unused + untrained(placed) + outside).items():
+    for kind, count in (annotations.unused + count_unused_shapes(placed) + outside).items():
         unused[kind][file.name] += count
     return [_renamed(shape, rename, file) for shape in placed if not shape.area.is_empty]
 

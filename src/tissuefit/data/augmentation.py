@@ -11,7 +11,7 @@ from PIL import Image
 
 from tissuefit.common.types import Pixels
 from tissuefit.slides.pixels import resample
-from tissuefit.slides.stain import in_density
+from tissuefit.slides.stain import transform_optical_density
 
 _SHIFT = 0.1
 
@@ -65,7 +65,7 @@ def vary_patches(patches: Iterable[Pixels], seed: int = 0) -> Iterator[Pixels]:
 def jitter_stain(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     """Change each stain's strength and colour a little, in optical density."""
     new = rng.lognormal(0, _STRENGTH, (3, 1)) * rng.normal(_STAINS, _HUE)
-    return in_density(np.linalg.solve(_STAINS, new).T, pixels)
+    return transform_optical_density(np.linalg.solve(_STAINS, new).T, pixels)
 
 
 def turn_or_flip(image: Any, way: int) -> Pixels:

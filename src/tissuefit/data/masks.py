@@ -17,7 +17,7 @@ from tissuefit.data.mask_files import MASK_FOLDERS
 from tissuefit.data.slide_list import ListedSlide
 from tissuefit.slides.annotations.mask_image import MaskImage, read_mask_image
 from tissuefit.slides.annotations.shapes import Shape, is_ignored
-from tissuefit.slides.raster import polygons, thinned
+from tissuefit.slides.raster import polygons, subsampled
 from tissuefit.slides.slide import Slide
 
 #: A class's outline is coarsened until it has no more corners than this.
@@ -62,7 +62,7 @@ class MaskReader:
                 codes_of.setdefault(label, []).append(code)
         shapes = []
         for label, codes in codes_of.items():
-            region, _ = thinned(np.isin(image.codes, codes), _MAX_CORNERS)
+            region, _ = subsampled(np.isin(image.codes, codes), _MAX_CORNERS)
             area = shapely.multipolygons(polygons(region))
             scale = np.divide(slide.size, region.shape[::-1])
             area = shapely.set_coordinates(area, shapely.get_coordinates(area) * scale)

@@ -203,5 +203,5 @@ def _check_size(name: str, size: Size, downsample: float) -> None:
     if max(size) / min(downsample, 1) > MAX_IMAGE_SIDE:
         raise TissuefitError(
             f"{name}: at {size[0]} x {size[1]} pixels it is too large for one label (the limit is "
-            f"{MAX_IMAGE_SIDE} a side at the model's scale). Use map for it."
+            f"{MAX_IMAGE_SIDE} a side, both as it is and at the model's scale). Use map for it."
         )

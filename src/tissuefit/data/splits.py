@@ -20,8 +20,8 @@ def stratified_group_folds(labels: Ints, groups: Ints | None, n_folds: int, seed
     """Each sample's fold. Groups stay whole, and classes are spread evenly over the folds.
 
     The largest groups are placed first, each in the fold that has least of its classes so far. A
-    class with two groups therefore lands in two folds, and can always be trained on. Without
-    ``groups``, each sample is its own group. There are never more folds than groups.
+    class with two groups therefore tends to land in two folds, so that it can be trained on.
+    Without ``groups``, each sample is its own group. There are never more folds than groups.
     """
     groups = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
     group_shares = np.zeros((groups.max() + 1, labels.max() + 1))

@@ -59,7 +59,7 @@ def normalise_stains(
                 f"{name_of(requests[0].source)}: this and the other images have too little stain "
                 f"to measure. Leave out {argument('stain')}."
             )
-        target = stain.typical(list(measured.values()))
+        target = stain.median_stain(list(measured.values()))
     measured.pop(None, None)
     recolour = {slide: stain.recolouring(found, target) for slide, found in measured.items()}
     normalised = [

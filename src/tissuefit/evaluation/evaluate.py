@@ -102,8 +102,8 @@ class Evaluation(TabularResult):
             return (
                 f"The maps of {len(scores['images']):,} labelled images have a mean IoU of "
                 f"{scores['mean_iou']:.3f} and a pixel accuracy of {scores['pixel_accuracy']:.1%}. "
-                f"An image's class shares are off by {100 * scores['share_error']:.1f} points on "
-                f"average. {metrics['split']['statement']}"
+                "On average, the largest error in an image's class shares is "
+                f"{100 * scores['share_error']:.1f} points. {metrics['split']['statement']}"
             )
         return (
             f"Accuracy {metrics['accuracy']:.1%} and macro F1 {metrics['macro_f1']:.3f} "

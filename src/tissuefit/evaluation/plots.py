@@ -79,7 +79,7 @@ def budgets(accuracies: Mapping[str, Mapping[int, float]]) -> Figure:
         for curve, colour in zip(accuracies.values(), _colours(len(accuracies)), strict=True)
     ]
     ticks = sorted({labels for curve in accuracies.values() for labels in curve})
-    axes.set(xscale="log", xlabel="Labels a class, at most", ylabel="Accuracy")
+    axes.set(xscale="log", xlabel="Labels per class, at most", ylabel="Accuracy")
     axes.set_xticks(ticks, [str(tick) for tick in ticks])
     axes.minorticks_off()
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))

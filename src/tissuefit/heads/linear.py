@@ -26,7 +26,7 @@ class Head(ABC):
 
     @abstractmethod
     def content(self) -> bytes:
-        """Bytes that differ between any two different heads, for hashing."""
+        """The fitted weights as bytes, which identify the head when they are hashed."""
 
     def with_inverse_temperature(self, value: float | None) -> Self:
         """A copy with this inverse temperature. With None, the head itself."""

@@ -12,7 +12,7 @@ from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour
 from tissuefit.common.types import Ints, Pixels, Size
 from tissuefit.data.classes import UNFAMILIAR
 from tissuefit.slides.annotations.shapes import OUTLINE, Area, polygonal, repair
-from tissuefit.slides.raster import polygons, thinned
+from tissuefit.slides.raster import polygons, subsampled
 from tissuefit.slides.slide import Box, Scene
 
 #: QuPath redraws this many points without a pause.
@@ -39,7 +39,7 @@ def class_features(
     packed = mask[rows[:-1]][:, columns[:-1]]
     xs, ys = (columns * size[0] / mask.shape[1]).round(2), (rows * size[1] / len(mask)).round(2)
     for value, (name, colour) in enumerate(classes.items(), 1):
-        class_mask, step = thinned(packed == value, max_points)
+        class_mask, step = subsampled(packed == value, max_points)
         traced = polygons(class_mask)
         is_speck = shapely.area(traced) * step**2 < speck
         # Every vertex stays on one grid, so scaling and rounding cannot cross two edges.

@@ -23,6 +23,7 @@ from tissuefit.mapping.provenance import ResultProvenance
 from tissuefit.mapping.result import TissueMap
 from tissuefit.mapping.summary import ModelRun
 from tissuefit.mapping.window_mapper import WindowMapper
+from tissuefit.mapping.withholding import EXPLANATIONS, UNFAMILIAR_TISSUE
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colour_policy import ColourPolicy
 from tissuefit.model.dense_head import DenseHead
@@ -37,9 +38,9 @@ from tissuefit.slides.survey import Survey, measure_stain, survey_slide
 from tissuefit.slides.view import View, check_fills_patch
 
 MAX_WINDOWS = 20_000_000
-#: The margin that is mapped around a focus box, in patches or tiles. No point of a map depends on
+#: The margin that is mapped around a box, in patches or tiles. No point of a map depends on
 #: tissue that is further away.
-_FOCUS_MARGIN = 3
+_BOX_MARGIN = 3
 
 
 @contextmanager
@@ -100,14 +101,14 @@ def map_slide(
     source: PathLike | InMemoryImage,
     options: MapOptions,
     region_files: Sequence[Path] | None,
-    focus: Floats | None = None,
+    only_near: Floats | None = None,
 ) -> TissueMap:
     """Map a slide, or the part of it that is asked for.
 
     Args:
         region_files: The files that outline the regions to map, or None for the whole slide. An
             empty sequence means that the slide's region file is missing.
-        focus: Boxes (left, top, right, bottom) in the model's pixels. Only the tissue in and near
+        only_near: Boxes (left, top, right, bottom) in the model's pixels. Only the tissue in and near
             them is mapped. Inside them, the result is the same as if the whole slide were mapped.
     """
     dense = _dense_head(classifier, options)
@@ -131,8 +132,8 @@ def map_slide(
         surveyed = int(np.count_nonzero(tissue))
         if regions is not None:
             tissue &= roi.rasterise_regions(regions, slide.size, tissue.shape)
-        if focus is not None:
-            tissue &= roi.near_boxes(focus, _FOCUS_MARGIN * max(patch), view.size, tissue.shape)
+        if only_near is not None:
+            tissue &= roi.near_boxes(only_near, _BOX_MARGIN * max(patch), view.size, tissue.shape)
         predictions = mapper.predict(ReadableTissue(tissue, slide.size, slide.damaged))
     _check_damage(slide, predictions.guesses, surveyed)
 
@@ -175,6 +176,10 @@ def _warn_about_figures(result: TissueMap, *, has_no_region_file: bool) -> None:
         return
     if has_no_region_file:
         cause = "it has no region file"
+    elif areas.status == UNFAMILIAR_TISSUE:
+        cause = f"all of its {result.settings.within} is unfamiliar"
+    elif areas.status in EXPLANATIONS:
+        cause = EXPLANATIONS[areas.status]
     elif result.model_run.windows_run:
         cause = f"no {result.settings.within} was found"
     else:

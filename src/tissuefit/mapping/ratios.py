@@ -9,14 +9,17 @@ from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 
 
-class Ratio(Struct, frozen=True):
+class Ratio(Struct, frozen=True, rename={"numerator": "above", "denominator": "below"}):
+    """The summed area of some classes, divided by that of others."""
+
     name: str
-    above: tuple[str, ...]
-    below: tuple[str, ...]
+    numerator: tuple[str, ...]
+    denominator: tuple[str, ...]
 
     def of(self, areas: Mapping[str, float]) -> float | None:
-        above, below = (sum(areas[name] for name in side) for side in (self.above, self.below))
-        return round(above / below, 6) if below else None
+        numerator = sum(areas[name] for name in self.numerator)
+        denominator = sum(areas[name] for name in self.denominator)
+        return round(numerator / denominator, 6) if denominator else None
 
 
 def parse_ratio(text: str, classes: Sequence[str]) -> Ratio:
@@ -37,5 +40,5 @@ def parse_ratio(text: str, classes: Sequence[str]) -> Ratio:
             f"{argument('ratios', text)}: give classes or bracketed sums of them, as in "
             f"NAME={first}/({first}+{second}). The model's classes are {', '.join(classes)}."
         )
-    above, below = (tuple(re.findall(class_pattern, part)) for part in (match[2], match[3]))
-    return Ratio(match[1] or text.strip(), above, below)
+    numerator, denominator = (tuple(re.findall(class_pattern, part)) for part in (match[2], match[3]))
+    return Ratio(match[1] or text.strip(), numerator, denominator)

@@ -13,7 +13,7 @@ MAX_DAMAGED_SHARE = 0.05
 EXPLANATIONS = {
     MOSTLY_UNFAMILIAR: "most of the tissue is unfamiliar",
     DAMAGED: f"over {MAX_DAMAGED_SHARE:.0%} of the tissue is damaged",
-    UNFAMILIAR_TISSUE: f"unfamiliar tissue could move it by over {MAX_MOVE}",
+    UNFAMILIAR_TISSUE: f"unfamiliar tissue could move it by over {100 * MAX_MOVE:g} points",
 }
 
 

@@ -28,7 +28,7 @@ from tissuefit.model.fine_tuning import FineTuned, fine_tune
 from tissuefit.model.head_fit import fit_calibrated_head, in_distribution_for, solver_for
 from tissuefit.model.provenance import TrainingProvenance
 from tissuefit.model.statistics import TrainingStatistics
-from tissuefit.model.synthetic import Mixtures, draw_patches, encode_mixtures
+from tissuefit.model.synthetic import Mixtures, sample_patches, encode_mixtures
 from tissuefit.model.training_set import EncodedSet, TrainingSet
 from tissuefit.model.validation import Samples
 from tissuefit.runtime.workers import THIS_PROCESS, Workers
@@ -219,7 +219,7 @@ def _colour_policy(
     merge_into: Classifier | None,
 ) -> ColourPolicy:
     training_set, size = encoded.training_set, geometry.patch_size
-    patches = draw_patches(training_set.requests, training_set.labels(), size, seed)
+    patches = sample_patches(training_set.requests, training_set.labels(), size, seed)
     tile = TILE * dense_downsample_for(geometry) / min(size) if has_dense_head else None
     earlier = merge_into.colours if merge_into else None
     return ColourPolicy.of(list(patches.values()), training_set.stain, earlier, tile)

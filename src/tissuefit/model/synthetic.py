@@ -37,7 +37,7 @@ class Variations(NamedTuple):
     rows: Ints
 
 
-def draw_patches(
+def sample_patches(
     requests: Sequence[ImageRequest], labels: Ints, size: Size, seed: int = 0
 ) -> dict[int, list[Pixels]]:
     """A random sample of the patches of each class, small enough to hold in memory."""
@@ -54,7 +54,7 @@ def encode_mixtures(encoded: EncodedSet, classes: Sequence[str], seed: int) -> M
     """Make and encode mixtures. There are none if the set has only one class."""
     extractor, training_set = encoded.extractor, encoded.training_set
     labels = training_set.labels(classes)
-    patches = draw_patches(training_set.requests, labels, extractor.patch_size, seed)
+    patches = sample_patches(training_set.requests, labels, extractor.patch_size, seed)
     fractions = np.zeros((MIXTURES, len(classes)), np.float32)
     if len(patches) < 2:
         return Mixtures(encoded.features[:0], fractions[:0])

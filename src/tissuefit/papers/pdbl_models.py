@@ -198,7 +198,7 @@ def _cached_model(study: Study, identity: object, make: Callable[[], Classifier]
 def _cached_figures(
     study: Study, cell: PaperCell, data: object, measure: Callable[[], dict[str, float]]
 ) -> dict[str, float]:
-    settings = study.version(cell.model), study.epochs, study.device
+    settings = study.version(cell.model), study.epochs, study.device, study.mpp
     file = cache.entry_path(".cell.json", VERSION, cell, data, settings)
     with suppress(OSError, ValueError):
         return dict(json.loads(file.read_bytes()))

@@ -52,7 +52,7 @@ class Cluster(Workers):
         self._client = client
         self._has_had_workers = False
 
-    def place(self, path: Path) -> Path:
+    def shared_path(self, path: Path) -> Path:
         return Path(os.path.abspath(os.path.expanduser(path)))
 
     def each[Shared, Job, Result](

@@ -30,7 +30,7 @@ def compile_encoder(program: Program, device: str) -> Runner:
         limit_library_threads()
         try:
             return on_torch.compile_encoder(program, device)
-        except on_torch.WrongResultError as error:
+        except on_torch.UnusableDeviceError as error:
             warnings.warn(
                 f"The {device} device cannot run this encoder ({short_reason(error)}), so the CPU "
                 "will.",

@@ -30,7 +30,7 @@ _NAMES = {None: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 _Launched = tuple[torch.cuda.Event | None, list[Tensor]]
 
 
-class WrongResultError(Exception):
+class UnusableDeviceError(Exception):
     """A GPU cannot run the graph, or differs from the CPU at every precision."""
 
 
@@ -82,7 +82,7 @@ class TorchRunner:
             if needs_check:
                 self._choose_precision(halves, probes, feature_map.mean((1, 2)).numpy())
         except (RuntimeError, TypeError) as error:  # Too large, or an operation that it lacks.
-            raise WrongResultError(short_reason(error)) from error
+            raise UnusableDeviceError(short_reason(error)) from error
         self.name = f"torch-{self._kind}-{_NAMES[self._half]}"
 
     def _choose_precision(
@@ -91,7 +91,7 @@ class TorchRunner:
         for self._half in (*halves, None):
             if matches_reference(self.run(probes), expected):
                 return
-        raise WrongResultError("its results differ from the CPU's")
+        raise UnusableDeviceError("its results differ from the CPU's")
 
     def run(
         self, patches: Iterable[Pixels], weights: Floats | None = None

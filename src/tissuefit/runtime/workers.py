@@ -11,7 +11,7 @@ class Workers:
 
     is_remote = False
 
-    def place(self, path: Path) -> Path:
+    def shared_path(self, path: Path) -> Path:
         """A path in the form that the workers need."""
         return path
 

@@ -12,7 +12,7 @@ from tissuefit.slides.source import SlideSource
 #: Grey levels by which a colour must differ from that of glass to count as a stain.
 TINT = 10
 #: Glass is at least this bright in every channel, and no more tinted or uneven than this.
-GLASS_BRIGHTNESS, _GLASS_TINT, _GLASS_UNEVENNESS = 150, 40, 6
+DIMMEST_GLASS, _GLASS_TINT, _GLASS_UNEVENNESS = 150, 40, 6
 #: Some scanners fill what they skip with black, which is darker than any stain.
 BLACK = 6
 #: A brightfield scan has a mean above ``_DARK_FIELD``, or else most of its scanned pixels are above
@@ -31,7 +31,7 @@ def glass_colour(overview: Pixels) -> list[int]:
     darkest = colours.min(1)
     glassy = (
         (_sample(np.asarray(unevenness))[:, 0] <= _GLASS_UNEVENNESS)
-        & (darkest >= GLASS_BRIGHTNESS)
+        & (darkest >= DIMMEST_GLASS)
         & (darkest < 255)  # Pure white is where nothing was scanned.
         & (colours.max(1) - darkest <= _GLASS_TINT)
         & (np.minimum(red, blue) - green <= TINT)

@@ -63,7 +63,7 @@ def polygons(region: Bools) -> Any:
     return shapely.get_parts(traced)
 
 
-def thinned(region: Bools, max_corners: int) -> tuple[Bools, int]:
+def subsampled(region: Bools, max_corners: int) -> tuple[Bools, int]:
     """Subsample a region with the smallest step that leaves at most ``max_corners`` corners.
 
     Returns the subsampled region and the step. Unlike smoothing, subsampling favours neither a

@@ -75,7 +75,7 @@ def measure(method: StainMethod, patches: Iterable[Pixels]) -> Stain | None:
     )
 
 
-def typical(stains: Sequence[Stain]) -> Stain:
+def median_stain(stains: Sequence[Stain]) -> Stain:
     return _stain(stains[0].method, np.median([stain.rows for stain in stains], 0))
 
 
@@ -84,7 +84,7 @@ def recolouring(source: Stain, target: Stain) -> Recolour:
         (mean, deviation), (new_mean, new_deviation) = np.array([source.rows, target.rows])
         table = (np.arange(256)[:, None] - mean) * new_deviation / deviation + new_mean
         return partial(_in_lab, table.round().clip(0, 255).astype(np.uint8)[None])
-    return partial(in_density, (np.linalg.inv(_basis(source)) @ _basis(target)).T)
+    return partial(transform_optical_density, (np.linalg.inv(_basis(source)) @ _basis(target)).T)
 
 
 def _basis(stain: Stain) -> Floats:
@@ -98,7 +98,7 @@ def _in_lab(table: Pixels, pixels: Pixels) -> Pixels:
     return np.asarray(cv2.cvtColor(moved, cv2.COLOR_Lab2RGB))
 
 
-def in_density(matrix: Floats, pixels: Pixels) -> Pixels:
+def transform_optical_density(matrix: Floats, pixels: Pixels) -> Pixels:
     """Apply a 3 x 3 matrix to the pixels' optical densities, and convert back to RGB."""
     light = cv2.exp(cv2.transform(cv2.LUT(pixels, -_DENSITY), matrix))
     return np.asarray(cv2.addWeighted(light, 256, light, 0, -1, dtype=cv2.CV_8U))

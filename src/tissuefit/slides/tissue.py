@@ -9,7 +9,7 @@ import numpy as np
 
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Bools, Pixels
-from tissuefit.slides.glass import BLACK, GLASS_BRIGHTNESS, TINT, find_discoloured, glass_colour
+from tissuefit.slides.glass import BLACK, DIMMEST_GLASS, TINT, find_discoloured, glass_colour
 from tissuefit.slides.ink import find_ink
 from tissuefit.slides.morphology import MAX_RADIUS, NEIGHBOURS, disc
 
@@ -73,7 +73,7 @@ def find_wide_spaces(overview: Pixels, tissue: Bools, microns_per_pixel: float) 
     centres = distance_to(np.pad(coarse, 1, constant_values=True))[1:-1, 1:-1] > radius
     spaces = (distance_to(centres) > radius + 1) & (distance_to(coarse) <= radius)
     spaces = spaces.repeat(step, 0).repeat(step, 1)[: len(tissue), : tissue.shape[1]]
-    is_bright = cv2.inRange(overview, np.full(3, GLASS_BRIGHTNESS, float), np.full(3, 255.0)) > 0
+    is_bright = cv2.inRange(overview, np.full(3, DIMMEST_GLASS, float), np.full(3, 255.0)) > 0
     return np.asarray(spaces & is_bright & coarse.any())
 
 

@@ -97,7 +97,7 @@ def make_app(work: Workspace, token: str) -> FastAPI:
 
     @app.get("/api/slides/{slide}/summary")
     def summary(slide_state: Annotated[SlideState, Depends(slide_state_of)]) -> Response:
-        return _json(**work.summary(slide_state))
+        return _json(**work.side_panel(slide_state))
 
     @app.get("/api/slides/{slide}/suggestions")
     def suggestions(slide_state: Annotated[SlideState, Depends(slide_state_of)]) -> Response:

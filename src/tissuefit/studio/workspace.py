@@ -77,7 +77,7 @@ class Workspace:
         colours = [self.drawings.classes[number].colour for number in live_fit.numbers]
         return Overlay(prediction.box, draw_prediction(prediction, kind, colours))
 
-    def summary(self, slide_state: SlideState) -> dict[str, Any]:
+    def side_panel(self, slide_state: SlideState) -> dict[str, Any]:
         """The accuracy to expect, and each class's area so far, in mm² or else in pixels."""
         live_model, areas, unfamiliar = self._background.live_model, {}, 0.0
         validated = live_model.validate() if live_model else None

@@ -80,6 +80,6 @@ class TrainingState:
         self.progress = progress
         return True
 
-    def forget(self) -> None:
+    def delete_checkpoint(self) -> None:
         with suppress(OSError):
             self._file.unlink()

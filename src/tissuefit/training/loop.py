@@ -105,7 +105,7 @@ def _train(
             loop.epoch(split)
     if run.best:
         network.load_state_dict(run.best)
-    run.forget()
+    run.delete_checkpoint()
     history = History(
         run.progress.epochs, run.progress.kept, split.kind, "bf16" if mixed else "f32"
     )
@@ -152,7 +152,7 @@ class _Loop(NamedTuple):
         order = np.random.default_rng([self.seed, epoch]).permutation(pairs)
         # A last batch of one has no batch statistics, so it joins the one before.
         batches = np.split(order, range(size, len(order) - 1, size))
-        self.network.free(self.settings.free_stages(epoch, len(self.network.stages)))
+        self.network.unfreeze(self.settings.free_stages(epoch, len(self.network.stages)))
         saved_at = last = time.perf_counter()
         with progress(f"Epoch {epoch + 1} of {self.settings.epochs}", len(batches)) as advance:
             advance(state.batches)
@@ -165,7 +165,7 @@ class _Loop(NamedTuple):
                 loss.backward()
                 self.run.optimiser.step()
                 if not math.isfinite(loss.item()):
-                    self.run.forget()
+                    self.run.delete_checkpoint()
                     raise TissuefitError(
                         f"Training diverged in epoch {epoch + 1}. Lower "
                         f"{argument('learning_rate')} from {self.settings.learning_rate:g}."

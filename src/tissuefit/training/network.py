@@ -34,7 +34,7 @@ class TrainableNetwork(nn.Module):
         logits: Tensor = self.last(self.pyramid(patches).mean((1, 2)))
         return logits
 
-    def free(self, stages: int | None) -> None:
+    def unfreeze(self, stages: int | None) -> None:
         """Unfreeze this many of the last stages, or with None the whole network.
 
         The frozen layers keep their batch normalisation statistics too.

@@ -104,11 +104,11 @@ def describe(annotations: Annotations) -> dict[str, Any]:
         "format": annotations.format,
         "classes": {name: round(area.area, 2) for name, area in as_drawn(shapes, labels).items()},
         "shapes": dict(sorted(Counter(filter(None, labels)).items())),
-        "unused": dict(annotations.unused + untrained(shapes)),
+        "unused": dict(annotations.unused + count_unused_shapes(shapes)),
     }
 
 
-def untrained(shapes: Sequence[Shape]) -> Counter[str]:
+def count_unused_shapes(shapes: Sequence[Shape]) -> Counter[str]:
     """How many shapes are not used for training, by the reason."""
     return Counter(
         f"shapes of {shape.label}" if shape.label else "unclassified shapes"
