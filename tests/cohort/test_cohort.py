@@ -122,7 +122,10 @@ def test_a_treatment_group_is_not_taken_for_the_patient(model, slide, tmp_path):
 
 @pytest.mark.parametrize("names", ["status", "patient", "share_blue", "R R", "R weighted_R"])
 def test_a_ratio_never_replaces_another_column(names, model, slide, tmp_path):
-    ratios = [f"{name}=blue/{below}" for name, below in zip(names.split(), ["pink", "purple"], strict=False)]
+    ratios = [
+        f"{name}=blue/{below}"
+        for name, below in zip(names.split(), ["pink", "purple"], strict=False)
+    ]
     with pytest.raises(TissuefitError, match=f"already have a column '{names.split()[-1]}'"):
         model.map_all(slide, tmp_path / "maps", ratios=ratios)
     assert not (tmp_path / "maps").exists()

@@ -49,7 +49,8 @@ def reproduce(
         Option(metavar="NAME[=WEIGHTS]", help="Run only this network. Repeatable."),
     ] = None,
     epochs: Annotated[
-        int | None, Option(metavar="N", help="Also train networks, for so many epochs. The paper's is 50.")
+        int | None,
+        Option(metavar="N", help="Also train networks, for so many epochs. The paper's is 50."),
     ] = None,
     folds: Annotated[
         int | None, Option(metavar="N", help="Run only so many of each experiment's folds.")

@@ -216,7 +216,9 @@ class ResultsFolder:
     def tables(self, classifier: Classifier, ratios: list[Ratio]) -> CohortTables:
         """The tables as the folder now stands. With no ``ratios``, the last run's are kept."""
         classes = classifier.classes
-        ratios = ratios or [r for r in self._record.ratios if set(classes) >= {*r.numerator, *r.denominator}]
+        ratios = ratios or [
+            r for r in self._record.ratios if set(classes) >= {*r.numerator, *r.denominator}
+        ]
         return CohortTables(self._slides(), classes, "mm2" if classifier.mpp else "px", ratios)
 
     def write_tables(self, classifier: Classifier, ratios: list[Ratio]) -> None:

@@ -10,6 +10,7 @@ from tissuefit.cohort import resume
 from tissuefit.cohort.batch import check_slides, raise_failures, report_unreadable, run_each_slide
 from tissuefit.cohort.result import CohortMaps
 from tissuefit.cohort.resume import ResultsFolder
+from tissuefit.cohort.tables import check_ratio_names
 from tissuefit.common import locks
 from tissuefit.common.errors import OutputError, TissuefitError
 from tissuefit.common.inputs import is_folder
@@ -24,7 +25,6 @@ from tissuefit.data.slide_list import (
 from tissuefit.mapping.mapper import compile_for, map_slide, open_view, provenance_of
 from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.provenance import ResultProvenance
-from tissuefit.cohort.tables import check_ratio_names
 from tissuefit.mapping.ratios import Ratio, parse_ratio
 from tissuefit.mapping.roi import pair_regions
 from tissuefit.mapping.summary import MapSettings, MapSummary

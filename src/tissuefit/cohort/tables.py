@@ -7,7 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
-from tissuefit.cohort.slides import CohortEntry, CohortSlide, repeated_scans, summed_class_areas, without_repeats
+from tissuefit.cohort.slides import (
+    CohortEntry,
+    CohortSlide,
+    repeated_scans,
+    summed_class_areas,
+    without_repeats,
+)
 from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.frames import ResultRow, frame_from_rows

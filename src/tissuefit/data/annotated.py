@@ -25,7 +25,7 @@ from tissuefit.data.mask_files import is_mask
 from tissuefit.data.masks import MaskReader
 from tissuefit.data.slide_list import ListedSlide
 from tissuefit.data.table import column_name
-from tissuefit.slides.annotations.files import read_annotations, count_unused_shapes
+from tissuefit.slides.annotations.files import count_unused_shapes, read_annotations
 from tissuefit.slides.annotations.layers import Layers, resolve_overlaps
 from tissuefit.slides.annotations.mask_image import MaskImage, as_mask_image, read_mask_image
 from tissuefit.slides.annotations.shapes import Area, Shape, areas_of, is_ignored

@@ -40,7 +40,7 @@ def plain_crop(region: TrainingRegion) -> Crop:
     return Crop(region.pixels[window], region.labels[window])
 
 
-def sample_regions(
+def choose_crop_regions(
     regions: Sequence[TrainingRegion], count: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:
     """For each of ``count`` crops, a region and the class to centre on there.

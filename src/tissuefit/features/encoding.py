@@ -70,7 +70,8 @@ def _remote(
     extractor: Extractor, requests: Sequence[ImageRequest], workers: Workers
 ) -> Iterator[tuple[int, tuple[Floats, bytes | None]]]:
     placed = [
-        request._replace(source=with_path(request.source, workers.shared_path)) for request in requests
+        request._replace(source=with_path(request.source, workers.shared_path))
+        for request in requests
     ]
     jobs = [placed[start : start + _JOB_IMAGES] for start in range(0, len(requests), _JOB_IMAGES)]
     with (

@@ -108,8 +108,8 @@ def map_slide(
     Args:
         region_files: The files that outline the regions to map, or None for the whole slide. An
             empty sequence means that the slide's region file is missing.
-        only_near: Boxes (left, top, right, bottom) in the model's pixels. Only the tissue in and near
-            them is mapped. Inside them, the result is the same as if the whole slide were mapped.
+        only_near: Boxes (left, top, right, bottom) in the model's pixels. Only the tissue in and
+            near them is mapped. Inside them, the map is the same as that of the whole slide.
     """
     dense = _dense_head(classifier, options)
     patch = dense.footprint if dense else classifier.geometry.patch_size

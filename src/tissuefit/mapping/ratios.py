@@ -40,5 +40,7 @@ def parse_ratio(text: str, classes: Sequence[str]) -> Ratio:
             f"{argument('ratios', text)}: give classes or bracketed sums of them, as in "
             f"NAME={first}/({first}+{second}). The model's classes are {', '.join(classes)}."
         )
-    numerator, denominator = (tuple(re.findall(class_pattern, part)) for part in (match[2], match[3]))
+    numerator, denominator = (
+        tuple(re.findall(class_pattern, part)) for part in (match[2], match[3])
+    )
     return Ratio(match[1] or text.strip(), numerator, denominator)

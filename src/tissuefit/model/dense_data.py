@@ -13,7 +13,7 @@ from tissuefit.common.types import Ints, Pixels, Size
 from tissuefit.data.annotated import AnnotatedSlide
 from tissuefit.data.balancing import undersample
 from tissuefit.data.collages import collage, repeated_patches, with_glass
-from tissuefit.data.crops import Crop, augmented_crop, sample_regions, plain_crop
+from tissuefit.data.crops import Crop, augmented_crop, choose_crop_regions, plain_crop
 from tissuefit.data.example import SlidePatch
 from tissuefit.data.groups import factorize, factorize_groups, group_key
 from tissuefit.data.label_raster import UNLABELLED
@@ -91,7 +91,7 @@ def build_training_set(
     jobs: list[tuple[int, _CropMaker]] = []
     if regions:
         count = round(effort * np.clip(_CROPS_A_REGION * len(regions), *_CROPS))
-        for index, label in zip(*sample_regions(regions, count, rng), strict=True):
+        for index, label in zip(*choose_crop_regions(regions, count, rng), strict=True):
             jobs.append((index, partial(augmented_crop, regions[index], label)))
     if folds:
         pixels = sum(

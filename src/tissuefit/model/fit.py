@@ -28,7 +28,7 @@ from tissuefit.model.fine_tuning import FineTuned, fine_tune
 from tissuefit.model.head_fit import fit_calibrated_head, in_distribution_for, solver_for
 from tissuefit.model.provenance import TrainingProvenance
 from tissuefit.model.statistics import TrainingStatistics
-from tissuefit.model.synthetic import Mixtures, sample_patches, encode_mixtures
+from tissuefit.model.synthetic import Mixtures, encode_mixtures, sample_patches
 from tissuefit.model.training_set import EncodedSet, TrainingSet
 from tissuefit.model.validation import Samples
 from tissuefit.runtime.workers import THIS_PROCESS, Workers

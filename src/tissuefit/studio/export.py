@@ -76,7 +76,9 @@ def _check_all_labels_are_learnt(live_model: LiveModel) -> None:
     windows, drawn = live_model.training_windows(), live_model.drawings.drawn
     for slide_state in (slide_state for slide_state, areas in drawn.items() if areas):
         if slide_state.error:
-            raise TissuefitError(f"The labels on {slide_state.name} cannot be learnt: {slide_state.error}")
+            raise TissuefitError(
+                f"The labels on {slide_state.name} cannot be learnt: {slide_state.error}"
+            )
         if (waiting := windows.waiting(slide_state)) is None or waiting.any():
             raise TissuefitError(
                 f"The labels on {slide_state.name} are still being read. Save shortly."
