@@ -42,6 +42,8 @@ def argument(name: str, value: object = _NO_VALUE) -> str:
     option = _OPTIONS.get(name, "--" + name.replace("_", "-"))
     if value is _NO_VALUE or value is True:
         return option
+    if value is False:
+        return option.replace("--", "--no-")
     return f"{option} {_as_typed_in_a_shell(value)}"
 
 
