@@ -20,7 +20,8 @@ def test_a_slides_scale(recorded, stated, force, expected):
 
 @pytest.mark.parametrize("stated", [0.25, 0, -1, float("nan"), float("inf"), 353])
 def test_a_contradictory_or_absurd_scale_is_refused(stated):
-    with pytest.raises(TissuefitError, match=r"mpp=.* is not a microscope's scale"):
+    cause = "`mpp` says 0.25" if stated == 0.25 else "mpp=.* is not a microscope's scale"
+    with pytest.raises(TissuefitError, match=cause):
         StatedScale(stated).of("a.svs", (0.5, 0.5))
 
 

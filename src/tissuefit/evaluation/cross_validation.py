@@ -25,7 +25,7 @@ from tissuefit.heads.ood import OODDetector
 from tissuefit.model.config import FitConfig
 from tissuefit.model.fine_tuning import FineTuned, fine_tune
 from tissuefit.model.head_fit import fit_calibrated_head, in_distribution_for, solver_for
-from tissuefit.model.synthetic import encode_mixtures
+from tissuefit.model.synthetic import Mixtures, Variations, encode_mixtures, encode_variations
 from tissuefit.model.training_set import EncodedSet, TrainingSet
 from tissuefit.model.validation import Samples
 from tissuefit.slides.identity import last_modified
@@ -58,6 +58,7 @@ class CachedCrossValidation:
         self._content_hashes: dict[ImageSource, bytes] = {}
         self._extractors: dict[object, Extractor] = {}
         self._last_training: tuple[object, FineTuned] | None = None
+        self._synthetic: dict[object, tuple[Variations, Mixtures]] = {}
 
     @cached_property
     def identity(self) -> str:
@@ -113,7 +114,7 @@ class CachedCrossValidation:
             features, digests, _ = encode(training_set.requests)
             encoded = EncodedSet.of(training_set, extractor, features, digests)
             training_set = encoded.training_set
-            head, detector = _fit_head(config, encoded, fine_tuned, calibrated)
+            head, detector = self._fit_head(config, encoded, fine_tuned, calibrated)
 
         features, _, seconds = encode(tested)
         began = time.perf_counter()
@@ -126,6 +127,32 @@ class CachedCrossValidation:
         return FoldPredictions(
             probabilities, seconds + (time.perf_counter() - began) / len(features)
         )
+
+    def _fit_head(
+        self, config: FitConfig, encoded: EncodedSet, fine_tuned: FineTuned | None, calibrated: bool
+    ) -> tuple[Head, OODDetector | None]:
+        samples = Samples.of(encoded, encoded.training_set.classes)
+        solver = solver_for(config, encoded, fine_tuned, len(samples.labels))
+        if not calibrated:
+            return solver.fit(samples.features, samples.labels), None
+        in_distribution = None
+        if not encoded.extractor.is_flat:
+            synthetic = self._synthetic_patches(encoded, config.seed)
+            in_distribution = in_distribution_for(encoded, samples, *synthetic)
+        fitted = fit_calibrated_head(
+            samples, solver, in_distribution, seed=config.seed, ranks_labels=False
+        )
+        return fitted.head, fitted.ood_detector
+
+    def _synthetic_patches(self, encoded: EncodedSet, seed: int) -> tuple[Variations, Mixtures]:
+        """These take most of a fold's time, so all the classifiers on one extractor share them."""
+        training_set = encoded.training_set
+        patches = self._keys(training_set.requests, training_set.labels().tolist())
+        key = encoded.extractor.identity, hashlib.sha256(patches).digest(), seed
+        if key not in self._synthetic:
+            mixtures = encode_mixtures(encoded, training_set.classes, seed)
+            self._synthetic[key] = encode_variations(encoded), mixtures
+        return self._synthetic[key]
 
     def _fine_tune(self, config: FitConfig, training_set: TrainingSet, inputs: object) -> FineTuned:
         """Configurations that differ only in the head on the network share one training."""
@@ -150,24 +177,6 @@ class CachedCrossValidation:
             self._content_hashes[source] = hashlib.sha256(_content_of(source)).digest()
         reading = request.downsample or 1, request.augmentation
         return self._content_hashes[source] + repr(reading).encode()
-
-
-def _fit_head(
-    config: FitConfig, encoded: EncodedSet, fine_tuned: FineTuned | None, calibrated: bool
-) -> tuple[Head, OODDetector | None]:
-    classes = encoded.training_set.classes
-    samples = Samples.of(encoded, classes)
-    solver = solver_for(config, encoded, fine_tuned, len(samples.labels))
-    if not calibrated:
-        return solver.fit(samples.features, samples.labels), None
-    in_distribution = None
-    if not encoded.extractor.is_flat:
-        mixtures = encode_mixtures(encoded, classes, config.seed)
-        in_distribution = in_distribution_for(encoded, samples, mixtures)
-    fitted = fit_calibrated_head(
-        samples, solver, in_distribution, seed=config.seed, ranks_labels=False
-    )
-    return fitted.head, fitted.ood_detector
 
 
 def _timed_features(extractor: Extractor, requests: Sequence[ImageRequest]) -> CachedFeatures:

@@ -28,7 +28,7 @@ from tissuefit.model.fine_tuning import FineTuned, fine_tune
 from tissuefit.model.head_fit import fit_calibrated_head, in_distribution_for, solver_for
 from tissuefit.model.provenance import TrainingProvenance
 from tissuefit.model.statistics import TrainingStatistics
-from tissuefit.model.synthetic import Mixtures, encode_mixtures, sample_patches
+from tissuefit.model.synthetic import Mixtures, encode_mixtures, encode_variations, sample_patches
 from tissuefit.model.training_set import EncodedSet, TrainingSet
 from tissuefit.model.validation import Samples
 from tissuefit.runtime.workers import THIS_PROCESS, Workers
@@ -111,7 +111,9 @@ def fit_patch_classifier(
     # Flat features get no detector, because its principal axes could reveal the training tissue. A
     # merge cannot add a detector to a model that has none.
     if not extractor.is_flat and (merge_into is None or merge_into.ood_detector):
-        in_distribution = in_distribution_for(encoded, samples, mixtures)
+        in_distribution = in_distribution_for(
+            encoded, samples, encode_variations(encoded), mixtures
+        )
     if merge_into:
         samples, mixtures = _with_earlier_data(samples, mixtures, merge_into)
     calibrated = fit_calibrated_head(

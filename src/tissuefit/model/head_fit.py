@@ -23,7 +23,7 @@ from tissuefit.model.estimates import AccuracyEstimate
 from tissuefit.model.fine_tuning import FineTuned
 from tissuefit.model.ood import InDistribution, fit_ood_detector
 from tissuefit.model.suspects import SuspectLabel
-from tissuefit.model.synthetic import Mixtures, encode_variations
+from tissuefit.model.synthetic import Mixtures, Variations
 from tissuefit.model.training_set import EncodedSet
 from tissuefit.model.validation import HeadSolver, Samples, validate
 
@@ -88,7 +88,7 @@ def solver_for(
 
 
 def in_distribution_for(
-    encoded: EncodedSet, samples: Samples, mixtures: Mixtures
+    encoded: EncodedSet, samples: Samples, variations: Variations, mixtures: Mixtures
 ) -> InDistribution:
     """The training patches, with their variations and mixtures."""
     return InDistribution(
@@ -96,7 +96,7 @@ def in_distribution_for(
         samples.labels[samples.synthetic_count :],
         samples.neighbourhoods,
         samples.groups(),
-        encode_variations(encoded),
+        variations,
         mixtures.features,
     )
 
