@@ -18,8 +18,11 @@ from threadpoolctl import threadpool_limits
 
 import tissuefit
 from benchmarks.datasets import DATA, draw, read_rows, write_rows
-from benchmarks.measure import TISSUEFIT, header, machine, row, run
-from benchmarks.verbs import seconds
+from benchmarks.measure import TISSUEFIT, header, machine, row, run, timed
+
+
+def seconds(call):
+    return timed(call)[1]
 
 
 def plain_handcrafted(path):

@@ -52,17 +52,17 @@ def write_sparse_slide(path, picture, side, cores):
 
 def stages(model, slide, folder):
     """Seconds in all, in finding tissue, and in writing."""
-    spent, survey = [], mapper.survey
+    spent, survey = [], mapper.survey_slide
 
-    def timed(*arguments):
+    def timed(*arguments, **options):
         start = time.perf_counter()
-        result = survey(*arguments)
+        result = survey(*arguments, **options)
         spent.append(time.perf_counter() - start)
         return result
 
-    start, mapper.survey = time.perf_counter(), timed
+    start, mapper.survey_slide = time.perf_counter(), timed
     result = model.map(slide)
-    mapped, mapper.survey = time.perf_counter(), survey
+    mapped, mapper.survey_slide = time.perf_counter(), survey
     result.save(folder, overwrite=True)
     return time.perf_counter() - start, spent[0], time.perf_counter() - mapped
 
