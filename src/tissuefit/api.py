@@ -295,6 +295,8 @@ class Model(TabularResult):
             >>> tissue = model.map(image, mpp=0.5)
             >>> tissue.to_frame()["class"].tolist()
             ['Stroma', 'Tumor']
+            >>> round(model.map(image, mpp=0.5, keep_unfamiliar=True).areas["Tumor"]["share"], 1)
+            0.6
         """
         scale = StatedScale(mpp, force_mpp)
         options = MapOptions(scale, vote, within, margin, probabilities, keep_ink, keep_unfamiliar)
@@ -351,9 +353,10 @@ class Model(TabularResult):
                 that were made in another way.
 
         Example:
-            >>> maps = model.map_all(cohort, "maps", ratios="TSR=Stroma/(Tumor+Stroma)")
-            >>> maps.to_frame("patients")["patient"].tolist()
-            ['P1', 'P2']
+            >>> ratio = "TSR=Stroma/(Tumor+Stroma)"
+            >>> maps = model.map_all(cohort, "maps", ratios=ratio, keep_unfamiliar=True)
+            >>> maps.to_frame("patients")["TSR"].round(1).tolist()
+            [0.4, 0.4]
         """
         scale = StatedScale(mpp, force_mpp)
         options = MapOptions(scale, vote, within, margin, probabilities, keep_ink, keep_unfamiliar)
