@@ -74,6 +74,11 @@ class ResultsFolder:
             if name in self.summaries and entry.awaited == astuple(self.summaries[name].provenance):
                 entry.error = entry.awaited = None
 
+    @property
+    def ratios(self) -> list[Ratio]:
+        """The ratios that the last run was asked for."""
+        return self._record.ratios
+
     def name_slides(self, slides: Sequence[CheckedSlide], searched: Iterable[Path]) -> ResultNames:
         """Name each slide's result folder. ``searched`` are the folders searched for slides."""
         entries, earlier = self._record.slides, {}
@@ -195,14 +200,14 @@ class ResultsFolder:
             resolve_path(self.path / RECORD).unlink(missing_ok=True)
 
     def warn_of_duplicates(self) -> None:
-        if repeats := [f"{a} and {b}" for b, a in repeated_scans(self._slides()).items()]:
+        if repeats := [f"{a} and {b}" for b, a in repeated_scans(self.slides()).items()]:
             warnings.warn(
                 f"{self.path}: these are one scan under two names: {short_list(repeats)}. Such a "
                 "scan counts once for its patient.",
                 stacklevel=2,
             )
 
-    def _slides(self) -> list[CohortSlide]:
+    def slides(self) -> list[CohortSlide]:
         """Every slide that has a map or an error, in name order."""
         entries = {
             name: CohortEntry(summary.slide.slide) for name, summary in self.summaries.items()
@@ -219,7 +224,7 @@ class ResultsFolder:
         ratios = ratios or [
             r for r in self._record.ratios if set(classes) >= {*r.numerator, *r.denominator}
         ]
-        return CohortTables(self._slides(), classes, "mm2" if classifier.mpp else "px", ratios)
+        return CohortTables(self.slides(), classes, "mm2" if classifier.mpp else "px", ratios)
 
     def write_tables(self, classifier: Classifier, ratios: list[Ratio]) -> None:
         """Write the tables, the page and the record. Remove a table that no longer has rows."""

@@ -59,18 +59,41 @@ def map_slides(
     overwrite: bool,
 ) -> CohortMaps:
     """Check every slide and output, and then map each slide that has no up-to-date map."""
+    parsed = check_request(request, ratios)
+    _check_not_replaced(sources, folder)
+    listed = pair_regions(list_slides(sources), regions)
+    searched = [path for path in paths_among(sources) if is_folder(path)]
+    return map_listed_slides(
+        request, listed, folder, parsed, workers, searched, overwrite=overwrite
+    )
+
+
+def check_request(request: MapRequest, ratios: Iterable[str]) -> list[Ratio]:
+    """Refuse options that the model cannot take. Returns the parsed ratios."""
     classifier, options = request
     options.check(classifier)
     parsed = [parse_ratio(text, classifier.classes) for text in ratios]
     check_ratio_names(parsed, classifier.classes, "mm2" if classifier.mpp else "px")
-    _check_not_replaced(sources, folder)
-    listed = pair_regions(list_slides(sources), regions)
+    return parsed
+
+
+def map_listed_slides(
+    request: MapRequest,
+    listed: Sequence[ListedSlide],
+    folder: Path,
+    ratios: list[Ratio],
+    workers: Workers,
+    searched: Sequence[Path] = (),
+    *,
+    overwrite: bool,
+) -> CohortMaps:
+    """Map slides that are already listed. ``searched`` are the folders in which they were found."""
+    classifier, options = request
     if has_regions := any(slide.regions is not None for slide in listed):
         listed = [slide._replace(regions=slide.regions or ()) for slide in listed]
     slides = check_slides(
         listed, lambda path: open_view(path, classifier.geometry, options.scale, options.vote)
     )
-    searched = [path for path in paths_among(sources) if is_folder(path)]
     with locks.lock_folder(folder):
         results = ResultsFolder(folder)
         naming = results.name_slides(slides, searched)
@@ -104,11 +127,11 @@ def map_slides(
             results.mark_unfinished(name, provenance)
         jobs = {name: _job(named[name].slide, folder / name, workers) for name in awaited}
         with locks.resumable_overwrite(folder, overwrite):
-            failures = _map_and_tabulate(request, jobs, results, parsed, workers)
+            failures = _map_and_tabulate(request, jobs, results, ratios, workers)
         results.warn_of_duplicates()
     errors = [checked.error for checked in slides if checked.error] + [*failures.values()]
     summaries = {name: results.summaries[name] for name in provenances if name not in failures}
-    maps = CohortMaps(summaries, results.tables(classifier, parsed))
+    maps = CohortMaps(summaries, results.tables(classifier, ratios))
     raise_failures(errors, maps)
     return maps
 

@@ -21,6 +21,10 @@ class SplitError(TissuefitError):
     """There are too few patches or groups to both train and test."""
 
 
+class AlreadyLearntError(TissuefitError):
+    """A model was asked to merge data that it was already trained on."""
+
+
 class SlidesFailedError(TissuefitError):
     """Some slides of a batch failed, and the others were finished.
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from tissuefit.common.types import Ints, Pixels
+from tissuefit.common.types import Floats, Ints, Pixels
 from tissuefit.data.augmentation import jitter_stain, turn_or_flip
 from tissuefit.data.label_raster import UNLABELLED
 from tissuefit.data.training_regions import CROP_SIDE, TrainingRegion
@@ -40,17 +40,27 @@ def plain_crop(region: TrainingRegion) -> Crop:
     return Crop(region.pixels[window], region.labels[window])
 
 
+def crop_chances(regions: Sequence[TrainingRegion]) -> Floats:
+    """The relative number of crops that each region is due for each class (regions, classes).
+
+    Classes, and each class's regions, count by the square root of their area. A small stroke is
+    therefore seen often, and a large outline still counts for more.
+    """
+    areas = np.array([np.bincount(r.labels[r.square].ravel(), minlength=256) for r in regions])
+    root_areas = np.sqrt(areas[:, :UNLABELLED])
+    return np.asarray(
+        root_areas / root_areas.sum(0).clip(1) * np.sqrt(areas[:, :UNLABELLED].sum(0))
+    )
+
+
 def choose_crop_regions(
     regions: Sequence[TrainingRegion], count: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:
     """For each of ``count`` crops, a region and the class to centre on there.
 
-    Classes, and each class's regions, are drawn by the square root of their area. A small stroke
-    is therefore seen often, and a large outline still counts for more.
+    Each pair is drawn in proportion to its ``crop_chances``.
     """
-    areas = np.array([np.bincount(r.labels[r.square].ravel(), minlength=256) for r in regions])
-    root_areas = np.sqrt(areas[:, :UNLABELLED])
-    chances = root_areas / root_areas.sum(0).clip(1) * np.sqrt(areas[:, :UNLABELLED].sum(0))
+    chances = crop_chances(regions)
     # Systematic sampling leaves out no region that is due a crop.
     ends = chances.cumsum()
     drawn = np.searchsorted(ends, (np.arange(count) + rng.random()) * ends[-1] / count, "right")

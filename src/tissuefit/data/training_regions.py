@@ -49,7 +49,9 @@ class TrainingRegion(NamedTuple):
     weight: float
 
 
-class _Square(NamedTuple):
+class GridSquare(NamedTuple):
+    """A square to read. Its fields are as in ``TrainingRegion``."""
+
     slide: int
     box: tuple[int, int, int, int]
     weight: float
@@ -66,10 +68,20 @@ def sample_regions(
 
     ``downsample`` is how many of the model's pixels span one of the dense head's.
     """
-    squares = sorted(_choose(slides, downsample, rng))
+    return read_regions(slides, _choose(slides, downsample, rng), classes, downsample, recolourings)
+
+
+def read_regions(
+    slides: Sequence[AnnotatedSlide],
+    squares: Sequence[GridSquare],
+    classes: Sequence[str],
+    downsample: float,
+    recolourings: Mapping[Scan, Recolour | None],
+) -> list[TrainingRegion]:
+    """Read these squares, in slide order. Those near damaged tiles are left out with a warning."""
     regions, damaged = [], []
     with progress("Reading the labelled tissue", len(squares)) as advance:
-        for index, on_slide in groupby(squares, lambda square: square.slide):
+        for index, on_slide in groupby(sorted(squares), lambda square: square.slide):
             slide = slides[index]
             with open_scan(slide.scan) as view:
                 view.recolour = recolourings.get(slide.scan)
@@ -97,7 +109,7 @@ def _size(slide: AnnotatedSlide, downsample: float) -> Size:
 
 def _choose(
     slides: Sequence[AnnotatedSlide], downsample: float, rng: np.random.Generator
-) -> list[_Square]:
+) -> list[GridSquare]:
     """A stratified sample of the labelled squares.
 
     Each combination of classes is a stratum. Squares are taken from the strata in turn, and within
@@ -125,21 +137,26 @@ def _choose(
         for index, turn in chosen:
             left, top, right, bottom = by_slide[index][turn].tolist()
             weight = for_other_slides * len(by_slide[index]) / counts[index]
-            squares.append(_Square(index, (left, top, right, bottom), weight))
+            squares.append(GridSquare(index, (left, top, right, bottom), weight))
     return squares
 
 
-def _labelled_squares(
-    slide: AnnotatedSlide, downsample: float, rng: np.random.Generator
-) -> list[tuple[Ints, frozenset[str]]]:
-    """The grid squares that hold any label, with their classes, in random order."""
+def grid_over(slide: AnnotatedSlide, downsample: float) -> tuple[Ints, shapely.STRtree]:
+    """The boxes of a slide's grid squares, and a tree that finds the squares under a label."""
     size = _size(slide, downsample)
     xs, ys = (np.linspace(0, side, math.ceil(side / CROP_SIDE) + 1).astype(int) for side in size)
     corners = np.dstack(np.meshgrid(xs, ys))
     boxes = np.dstack([corners[:-1, :-1], corners[1:, 1:]]).reshape(-1, 4)
     # A shape that only touches a square's edge has no pixel in it.
     inner = (boxes + np.array([0.5, 0.5, -0.5, -0.5])) * np.tile(np.divide(slide.size, size), 2)
-    tree = shapely.STRtree(shapely.box(*inner.T))
+    return boxes, shapely.STRtree(shapely.box(*inner.T))
+
+
+def _labelled_squares(
+    slide: AnnotatedSlide, downsample: float, rng: np.random.Generator
+) -> list[tuple[Ints, frozenset[str]]]:
+    """The grid squares that hold any label, with their classes, in random order."""
+    boxes, tree = grid_over(slide, downsample)
     names = defaultdict(set)
     for name, area in slide.areas.items():
         for row in np.unique(tree.query(shapely.get_parts(area), "intersects")[1]).tolist():
@@ -148,7 +165,7 @@ def _labelled_squares(
 
 
 def _read(
-    view: View, raster: LabelRaster, model_size: Size, square: _Square
+    view: View, raster: LabelRaster, model_size: Size, square: GridSquare
 ) -> TrainingRegion | None:
     """Read a square with its surroundings, or return None if any of that is damaged."""
     start, end = np.reshape(square.box, (2, 2))

@@ -46,6 +46,15 @@ class SufficientStatistics:
             )
         return cls(counts, means.astype(np.float32), factor.astype(np.float32))
 
+    def random_samples(self, per_class: int) -> tuple[Floats, Ints]:
+        """A few features and labels, drawn from normal distributions with these statistics."""
+        labels = np.arange(len(self.counts)).repeat(per_class)
+        noise = np.random.default_rng(0).standard_normal(
+            (len(labels), len(self.factor)), np.float32
+        )
+        spread = noise @ self.factor / np.float32(np.sqrt(self.counts.sum()))
+        return self.means[labels] + spread, labels
+
     def synthetic_samples(self) -> tuple[Floats, Ints]:
         """Features and labels with these statistics, as many as there were real samples."""
         labels = np.repeat(np.arange(len(self.counts)), self.counts)

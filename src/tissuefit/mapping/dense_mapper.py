@@ -13,7 +13,7 @@ from tissuefit.common.types import Bools, Floats, Ints, Pixels
 from tissuefit.features.tiles import BLOCK_TILES, OUTPUTS_PER_TOKEN, TOKEN, TOKENS_PER_TILE
 from tissuefit.heads.ood import confidence_factor
 from tissuefit.mapping.damage import ReadableTissue
-from tissuefit.mapping.dense_tiles import HALO_TILES, DecodedBlock, TileGrid
+from tissuefit.mapping.dense_tiles import HALO_TILES, DecodedBlock, Replay, TileGrid
 from tissuefit.mapping.options import MapOptions
 from tissuefit.mapping.pixel_predictions import PixelPredictions, counted_guesses
 from tissuefit.mapping.stitching import MAX_OOD_SCORE
@@ -36,6 +36,35 @@ class _KeptProbabilities(NamedTuple):
     values: Pixels
 
 
+class DenseLayout(NamedTuple):
+    """How a dense head sees a slide.
+
+    Attributes:
+        view: The slide at the head's scale. Its sides are whole numbers of tokens.
+        per_token: The number of mask pixels along a token's side.
+    """
+
+    view: View
+    per_token: int
+
+    @classmethod
+    def of(cls, view: View, downsample: float) -> DenseLayout:
+        width, height = (max(round(side / downsample / TOKEN), 1) for side in view.size)
+        if width * height > _MAX_TOKENS:
+            raise TissuefitError(
+                f"{view.slide.source}: would need a mask of {width * height:,} pixels, and the "
+                f"limit is {_MAX_TOKENS:,}. Check {argument('mpp')}, or export the part that "
+                "holds the tissue."
+            )
+        resolutions_that_fit = (n for n in (4, 2) if n * n * width * height <= _MAX_MASK_PIXELS)
+        return cls(view.resized((width * TOKEN, height * TOKEN)), next(resolutions_that_fit, 1))
+
+    @property
+    def mask_shape(self) -> tuple[int, int]:
+        width, height = (side // TOKEN * self.per_token for side in self.view.size)
+        return height, width
+
+
 class DenseMapper:
     """Maps the tissue of one slide with a dense head.
 
@@ -46,20 +75,11 @@ class DenseMapper:
     """
 
     def __init__(self, head: DenseHead, view: View, options: MapOptions) -> None:
-        width, height = (max(round(side / head.downsample / TOKEN), 1) for side in view.size)
-        if width * height > _MAX_TOKENS:
-            raise TissuefitError(
-                f"{view.slide.source}: would need a mask of {width * height:,} pixels, and the "
-                f"limit is {_MAX_TOKENS:,}. Check {argument('mpp')}, or export the part that "
-                "holds the tissue."
-            )
-        resolutions_that_fit = (n for n in (4, 2) if n * n * width * height <= _MAX_MASK_PIXELS)
-        self._per_token = next(resolutions_that_fit, 1)
+        self._view, self._per_token = layout = DenseLayout.of(view, head.downsample)
         self._per_tile = self._per_token * TOKENS_PER_TILE
         self._head, self._options = head, options
-        self._view = view.resized((width * TOKEN, height * TOKEN))
         self._classes = len(head.spaces.labelled)
-        self.shape = height * self._per_token, width * self._per_token
+        self.shape = layout.mask_shape
         self.smallest_structure = TOKEN * head.downsample
         self.windows_run = 0
 
@@ -67,7 +87,7 @@ class DenseMapper:
     def runtime(self) -> str:
         return self._head.encoder().name
 
-    def predict(self, tissue: ReadableTissue) -> PixelPredictions:
+    def predict(self, tissue: ReadableTissue, replay: Replay | None = None) -> PixelPredictions:
         """Classify the tissue, whose mask has this mapper's ``shape``."""
         self._tissue = tissue
         self._cover = self._by_tile(tissue.mask.view(np.uint8) * np.uint8(255))
@@ -77,7 +97,8 @@ class DenseMapper:
         self._tile_doubt = np.zeros(self._cover.shape, np.float32)
         self._tile_unfamiliar = np.zeros(self._cover.shape, np.float32)
         wanted = self._any_by_tile(tissue.mask)
-        self._grid, self.windows_run = TileGrid(self._head, self._view, wanted), int(wanted.sum())
+        self._grid = TileGrid(self._head, self._view, wanted, replay)
+        self.windows_run = int(wanted.sum())
 
         kept = [np.zeros((0, self._classes), np.uint8)]
         with closing(self._grid.bands()) as bands:

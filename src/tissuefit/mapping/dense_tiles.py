@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice, product
@@ -26,6 +26,7 @@ from tissuefit.features.tiles import (
 )
 from tissuefit.mapping.grid import runs_of
 from tissuefit.model.dense_head import DenseHead
+from tissuefit.runtime.program import CompiledDecoder
 from tissuefit.slides.view import View
 
 #: How many tiles of context the decoder needs on each side of a block.
@@ -48,9 +49,26 @@ class DecodedBlock(NamedTuple):
     empty_logit: Floats
 
 
-class _Tile(NamedTuple):
+class EncodedTile(NamedTuple):
+    """A tile's tokens after the decoder's projection, its shrunken pixels, and its mean token."""
+
     projected: Floats
     pixels: Pixels
+    mean_token: Floats
+
+
+class Replay(NamedTuple):
+    """How to map tiles that were encoded earlier, without the encoder.
+
+    Attributes:
+        tiles: Yields the wanted tiles, row by row.
+        decoder: Stands in for the head's own, which is slow to compile.
+        on_block: Is shown each block as it is decoded.
+    """
+
+    tiles: Callable[[Bools], Generator[EncodedTile]]
+    decoder: CompiledDecoder
+    on_block: Callable[[DecodedBlock], None]
 
 
 class TileGrid:
@@ -64,8 +82,10 @@ class TileGrid:
             scores of its tiles and of the context around them are filled in.
     """
 
-    def __init__(self, head: DenseHead, view: View, wanted: Bools) -> None:
-        self._head, self._view, self._wanted = head, view, wanted
+    def __init__(
+        self, head: DenseHead, view: View, wanted: Bools, replay: Replay | None = None
+    ) -> None:
+        self._head, self._view, self._wanted, self._replay = head, view, wanted, replay
         self._width, self._height = (side // TOKEN for side in view.size)
         self.ood_scores = np.zeros(wanted.shape, np.float32)
 
@@ -76,7 +96,7 @@ class TileGrid:
         """
         if not self._wanted.any():
             return
-        held: dict[tuple[int, int], _Tile] = {}
+        held: dict[tuple[int, int], EncodedTile] = {}
         rows_encoded = 0
         with closing(self._encode_rows()) as rows:
             for top in range(0, len(self._wanted), BLOCK_TILES):
@@ -91,43 +111,37 @@ class TileGrid:
                 columns = np.flatnonzero(self._wanted[top : top + BLOCK_TILES].any(0))
                 yield map(partial(self._decode, held, top), _block_starts(columns.tolist()))
 
-    def _encode_rows(self) -> Generator[dict[tuple[int, int], _Tile]]:
+    def _encode_rows(self) -> Generator[dict[tuple[int, int], EncodedTile]]:
+        source = self._replay.tiles if self._replay else self._encode
+        with (
+            closing(source(self._wanted)) as tiles,
+            progress(f"Mapping {self._view.slide.source.name}", int(self._wanted.sum())) as advance,
+        ):
+            for row, wanted in enumerate(self._wanted):
+                columns = np.flatnonzero(wanted).tolist()
+                done = list(islice(tiles, len(columns)))
+                if done and (detector := self._head.ood_detector):
+                    means = np.array([tile.mean_token for tile in done])
+                    self.ood_scores[row, columns] = detector.scores(means)
+                advance(len(done))
+                yield {(row, column): tile for column, tile in zip(columns, done, strict=True)}
+
+    def _encode(self, wanted: Bools) -> Generator[EncodedTile]:
         head, waiting = self._head, deque[Pixels]()
         weights, bias = head.arrays["project.weight"].T.copy(), head.arrays["project.bias"]
 
-        def tiles() -> Iterator[Pixels]:
-            for strip in strips:
-                for tile, shrunk in strip:
-                    waiting.append(shrunk)
-                    yield tile
+        def for_encoder() -> Iterator[Pixels]:
+            for tile, shrunk in tiles:
+                waiting.append(shrunk)
+                yield tile
 
-        runs = runs_of(self._wanted, _STRIP_TILES)
-        with (
-            closing(prefetch(lambda run: self._read_strip(*run), runs)) as strips,
-            progress(f"Mapping {self._view.slide.source.name}", int(self._wanted.sum())) as advance,
-        ):
-            results = head.encoder().run(tiles(), weights)
-            for row, wanted in enumerate(self._wanted):
-                columns = np.flatnonzero(wanted).tolist()
-                done = list(islice(results, len(columns)))
-                if done and head.ood_detector:
-                    means = np.array([tile.features for tile in done])
-                    self.ood_scores[row, columns] = head.ood_detector.scores(means)
-                advance(len(done))
-                yield {
-                    (row, column): _Tile(tile.scores + bias, waiting.popleft())
-                    for column, tile in zip(columns, done, strict=True)
-                }
+        with closing(read_tiles(self._view, wanted)) as tiles:
+            for encoded in head.encoder().run(for_encoder(), weights):
+                yield EncodedTile(encoded.scores + bias, waiting.popleft(), encoded.features)
 
-    def _read_strip(self, row: int, first: int, count: int) -> list[tuple[Pixels, Pixels]]:
-        """Read a run of neighbouring tiles, each at the encoder's and the decoder's resolution."""
-        lefts = [TOKEN * _start(column, self._width) for column in range(first, first + count)]
-        size = lefts[-1] - lefts[0] + TILE, TILE
-        strip = self._view.read_on_glass(lefts[0], TOKEN * _start(row, self._height), size)
-        tiles = [strip[:, left - lefts[0] :][:, :TILE] for left in lefts]
-        return [(tile, shrink(tile)) for tile in tiles]
-
-    def _decode(self, held: dict[tuple[int, int], _Tile], top: int, left: int) -> DecodedBlock:
+    def _decode(
+        self, held: dict[tuple[int, int], EncodedTile], top: int, left: int
+    ) -> DecodedBlock:
         projected, pixels, present = self._head.blank_block()
         near = range(-HALO_TILES, BLOCK_TILES + HALO_TILES)
         for row, column in product((top + n for n in near), (left + n for n in near)):
@@ -144,18 +158,39 @@ class TileGrid:
             for side, start in ((self._height, top), (self._width, left))
         )
         margin = OUTPUTS_PER_TOKEN * REACH
-        outputs = self._head.decoder(projected, pixels, present)[0, :, margin:, margin:]
-        return DecodedBlock(top, left, outputs[:-1, :height, :width], outputs[-1, :height, :width])
+        decoder = self._replay.decoder if self._replay else self._head.decoder
+        outputs = decoder(projected, pixels, present)[0, :, margin:, margin:][:, :height, :width]
+        block = DecodedBlock(top, left, outputs[:-1], outputs[-1])
+        if self._replay:
+            self._replay.on_block(block)
+        return block
 
 
-def _start(index: int, tokens: int) -> int:
+def read_tiles(view: View, wanted: Bools) -> Generator[tuple[Pixels, Pixels]]:
+    """The wanted tiles, row by row, each at the encoder's and the decoder's resolution."""
+    width, height = (side // TOKEN for side in view.size)
+
+    def read_strip(run: tuple[int, int, int]) -> list[tuple[Pixels, Pixels]]:
+        row, first, count = run
+        lefts = [TOKEN * first_token(column, width) for column in range(first, first + count)]
+        size = lefts[-1] - lefts[0] + TILE, TILE
+        strip = view.read_on_glass(lefts[0], TOKEN * first_token(row, height), size)
+        tiles = [strip[:, left - lefts[0] :][:, :TILE] for left in lefts]
+        return [(tile, shrink(tile)) for tile in tiles]
+
+    with closing(prefetch(read_strip, runs_of(wanted, _STRIP_TILES))) as strips:
+        for strip in strips:
+            yield from strip
+
+
+def first_token(index: int, tokens: int) -> int:
     """The index of a tile's first token, along a side of the slide that has this many tokens."""
     return max(min(index * TOKENS_PER_TILE, tokens - TOKENS_PER_TILE), 0)
 
 
 def _overlap(index: int, first_of_block: int, tokens: int) -> tuple[slice, slice]:
     """The tokens that a tile gives to a block: where they lie in the tile, and in the block."""
-    origin, tile_start = first_of_block * TOKENS_PER_TILE - REACH, _start(index, tokens)
+    origin, tile_start = first_of_block * TOKENS_PER_TILE - REACH, first_token(index, tokens)
     begin = max(index * TOKENS_PER_TILE, origin)
     end = max(min((index + 1) * TOKENS_PER_TILE, tokens, origin + BLOCK_TOKENS), begin)
     return slice(begin - tile_start, end - tile_start), slice(begin - origin, end - origin)

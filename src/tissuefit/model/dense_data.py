@@ -101,21 +101,24 @@ def build_training_set(
         for turn, index in zip(*np.divmod(np.arange(count), len(folds)), strict=True):
             make_from_patches = collage if turn % _REPEATED_EVERY else repeated_patches
             jobs.append((len(regions) + index, partial(make_from_patches, folds[index])))
-    # Add no glass if the labels include bare glass, as they then already give it a class.
-    share_with_glass = 0 if spaces.includes_wide_space else _SHARE_WITH_GLASS
 
     def make(row: int) -> Crop:
         if row < len(regions):
             return plain_crop(regions[row])
         crop_rng = np.random.default_rng([seed, row])
-        crop = jobs[row - len(regions)][1](crop_rng)
-        return with_glass(crop, crop_rng) if crop_rng.random() < share_with_glass else crop
+        return sometimes_with_glass(jobs[row - len(regions)][1](crop_rng), spaces, crop_rng)
 
     sources = np.array([*range(len(regions)), *(source for source, _ in jobs)], int)
     crops = encode_crops(encoder, prefetch(make, range(len(sources))), len(sources))
     group_keys = [*(group_key(slides[region.slide].group) for region in regions), *fold_groups]
     groups = None if None in group_keys else factorize(group_keys)
     return DenseTrainingSet(crops, sources, groups, regions, slides, spaces)
+
+
+def sometimes_with_glass(crop: Crop, spaces: SpaceCounts, rng: np.random.Generator) -> Crop:
+    """Lay glass over a part of some crops, unless the labels already give bare glass a class."""
+    share_with_glass = 0 if spaces.includes_wide_space else _SHARE_WITH_GLASS
+    return with_glass(crop, rng) if rng.random() < share_with_glass else crop
 
 
 def _split_patches_into_folds(

@@ -17,12 +17,18 @@ from tissuefit.data.labelled import LabelledSet
 from tissuefit.features.encoder import EncoderExtractor
 from tissuefit.features.methods import method_named
 from tissuefit.heads.decoder import Decoder
+from tissuefit.heads.empty_space import SpaceCounts
 from tissuefit.heads.ood import OODDetector
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.config import FitConfig
 from tissuefit.model.dense_data import DenseTrainingSet, build_training_set
 from tissuefit.model.dense_head import DenseHead, dense_downsample_for
-from tissuefit.model.dense_validation import MAP_FOLDS, cross_validate_maps, split_regions
+from tissuefit.model.dense_validation import (
+    MAP_FOLDS,
+    RegionFolds,
+    cross_validate_maps,
+    split_regions,
+)
 from tissuefit.model.estimates import MapAccuracyEstimate
 from tissuefit.model.ood import extend_ood_detector, fit_tile_ood_detector
 from tissuefit.model.suspects import SuspectLabel
@@ -43,7 +49,9 @@ _OOD_CROPS = 400
 _OOD_MARGINS, _PATIENTS = (1.3, 1.2, 1.05), (4, 6, 15)
 
 
-class _FittedHead(NamedTuple):
+class FittedHead(NamedTuple):
+    """A dense head, with the results of cross-validating it."""
+
     head: DenseHead
     expected: MapAccuracyEstimate
     suspects: list[SuspectLabel]
@@ -68,29 +76,62 @@ def with_dense_head(
                 "scale, or lie on damaged tiles. Draw them wider, or pass "
                 f"{argument('ignore', name)}."
             )
-    rows = np.arange(len(data.sources))
     split = split_regions(data, config.seed) if validates else None
-    steps = max(len(rows), _LEAST_STEPS)
-    runs = [DecoderRun(rows, steps)]
-    if split:
-        runs += [
-            DecoderRun(fold_rows, steps // MAP_FOLDS) for fold_rows in split.training_rows(data)
-        ]
-    has_weak_labels = data.spaces.are_sparse or not data.regions
-    # The decoder is too small to gain much from MPS, and its results there are not checked.
-    device = training_device(choose_device(encoder.device).replace("mps", "cpu"))
-    training = DecoderTraining(data.crops, len(classes), has_weak_labels, config.seed, *device)
+    runs = [whole_run(data), *(fold_runs(data, split) if split else ())]
+    training = decoder_training(data, encoder.device, config.seed)
     decoder, *fold_decoders = train_decoders(training, runs)
     expected, suspects = MapAccuracyEstimate(), list[SuspectLabel]()
     if split:
         expected, suspects = cross_validate_maps(
             data, split, fold_decoders, classes, data.spaces, downsample
         )
-    moments = correction.sample_points(decoder, data.crops, rows, config.seed).second_moments()
-    head = DenseHead(
-        encoder, downsample, decoder.to_arrays(), data.spaces, _fit_ood_detector(data), moments
-    )
-    return _attach_head(classifier, _FittedHead(head, expected, suspects))
+    head = dense_head_of(decoder, data, encoder, downsample, config.seed)
+    return attach_head(classifier, FittedHead(head, expected, suspects))
+
+
+def decoder_training(data: DenseTrainingSet, device: str, seed: int) -> DecoderTraining:
+    """What all the decoders of this training set share."""
+    has_weak_labels = data.spaces.are_sparse or not data.regions
+    # The decoder is too small to gain much from MPS, and its results there are not checked.
+    on_device = training_device(choose_device(device).replace("mps", "cpu"))
+    return DecoderTraining(data.crops, len(data.spaces.labelled), has_weak_labels, seed, *on_device)
+
+
+def whole_run(data: DenseTrainingSet) -> DecoderRun:
+    """The training of the model's own decoder, on all the crops."""
+    return DecoderRun(np.arange(len(data.sources)), max(len(data.sources), _LEAST_STEPS))
+
+
+def fold_runs(data: DenseTrainingSet, split: RegionFolds) -> list[DecoderRun]:
+    """The training of each fold's decoder."""
+    steps = whole_run(data).steps // MAP_FOLDS
+    return [DecoderRun(rows, steps) for rows in split.training_rows(data)]
+
+
+def dense_head_of(
+    decoder: Decoder,
+    data: DenseTrainingSet,
+    encoder: EncoderExtractor,
+    downsample: float,
+    seed: int,
+) -> DenseHead:
+    """The head of a decoder that was trained on this data alone."""
+    points = correction.sample_points(decoder, data.crops, whole_run(data).rows, seed)
+    detector, moments = _fit_ood_detector(data), points.second_moments()
+    return DenseHead(encoder, downsample, decoder.to_arrays(), data.spaces, detector, moments)
+
+
+def corrected_head_of(
+    decoder: Decoder, data: DenseTrainingSet, old: DenseHead, spaces: SpaceCounts, seed: int
+) -> DenseHead:
+    """The head of a decoder that was corrected by this data. ``spaces`` counts old and new."""
+    moments = old.moments
+    if moments is not None:
+        points = correction.sample_points(decoder, data.crops, whole_run(data).rows, seed)
+        moments = moments + points.second_moments()
+    tiles = np.vstack(list(data.crops.tile_means(_ood_rows(data))))
+    detector = old.ood_detector and extend_ood_detector(old.ood_detector, tiles)
+    return DenseHead(old.extractor, old.downsample, decoder.to_arrays(), spaces, detector, moments)
 
 
 def with_corrected_dense_head(
@@ -114,27 +155,15 @@ def with_corrected_dense_head(
         return correction.correct_decoder(arrays, old_moments, data.crops, rows, config.seed)
 
     with progress("Correcting the dense head"):
-        decoder = train(rows := np.arange(len(data.sources)))
+        decoder = train(np.arange(len(data.sources)))
         expected, suspects = MapAccuracyEstimate(), list[SuspectLabel]()
         if split := split_regions(data, config.seed):
             fold_decoders = list(map(train, split.training_rows(data)))
             expected, suspects = cross_validate_maps(
                 data, split, fold_decoders, classes, spaces, head.downsample
             )
-    new_moments = correction.sample_points(decoder, data.crops, rows, config.seed).second_moments()
-    tiles = data.crops.tile_means(_ood_rows(data))
-    ood_detector = head.ood_detector and extend_ood_detector(
-        head.ood_detector, np.vstack(list(tiles))
-    )
-    corrected = DenseHead(
-        head.extractor,
-        head.downsample,
-        decoder.to_arrays(),
-        spaces,
-        ood_detector,
-        old_moments + new_moments,
-    )
-    return _attach_head(classifier, _FittedHead(corrected, expected, suspects))
+    corrected = corrected_head_of(decoder, data, head, spaces, config.seed)
+    return attach_head(classifier, FittedHead(corrected, expected, suspects))
 
 
 def _training_set(
@@ -180,7 +209,8 @@ def _fit_ood_detector(data: DenseTrainingSet) -> OODDetector | None:
     return detector and replace(detector, scale=detector.scale * np.float32(margin))
 
 
-def _attach_head(classifier: Classifier, fitted: _FittedHead) -> Classifier:
+def attach_head(classifier: Classifier, fitted: FittedHead) -> Classifier:
+    """The classifier with this dense head, and with its accuracy and suspect labels."""
     # Compile now, while PyTorch is loaded, so that the first map does not have to load it.
     fitted.head.compile()
     expected = classifier.expected and msgspec.structs.replace(

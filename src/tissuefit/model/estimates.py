@@ -123,6 +123,7 @@ class AccuracyEstimate(Struct, frozen=True):
         merged: Whether only the patches of the last ``update`` were tested.
         map: The accuracy of the maps. Only a model with a dense head has it.
         single_group_classes: The untested classes whose patches all come from one group.
+        before_corrections: Whether the model was corrected in the studio after it was tested.
     """
 
     accuracy: float
@@ -135,6 +136,7 @@ class AccuracyEstimate(Struct, frozen=True):
     merged: bool = False
     map: MapAccuracyEstimate | UnsetType = UNSET
     single_group_classes: list[str] | UnsetType = UNSET
+    before_corrections: bool | UnsetType = UNSET
 
     @property
     def weakest(self) -> tuple[str, float]:
@@ -162,6 +164,14 @@ class AccuracyEstimate(Struct, frozen=True):
         return captioned_table(str(self), self.to_frame())
 
     def __str__(self) -> str:
+        if self.before_corrections:
+            return (
+                "The model was corrected in the studio, and has not been tested since. These "
+                f"figures are from before that.\n{self._describe()}"
+            )
+        return self._describe()
+
+    def _describe(self) -> str:
         if self.map and self.map.pixel_accuracy is not None:
             return str(self.map) + ("\nOnly the new labels were tested." if self.merged else "")
         name, recall = self.weakest

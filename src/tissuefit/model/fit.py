@@ -9,7 +9,7 @@ import numpy as np
 
 from tissuefit.common.arguments import argument
 from tissuefit.common.cores import limit_library_threads
-from tissuefit.common.errors import SplitError, TissuefitError
+from tissuefit.common.errors import AlreadyLearntError, SplitError, TissuefitError
 from tissuefit.data.classes import check_distinct
 from tissuefit.data.labelled import LabelledSet, PatchGeometry, magnifications
 from tissuefit.data.patches import read_patches
@@ -177,7 +177,7 @@ def _without_known_patches(encoded: EncodedSet, model: Classifier, where: str) -
         return encoded
     is_known = np.array([model.trained_on.has_image(digest) for digest in encoded.digests])
     if is_known.all():
-        raise TissuefitError(
+        raise AlreadyLearntError(
             f"{where}: the model was already trained on all of these. Give new images, or "
             f"pass {argument('replace', True)} to learn these alone."
         )
