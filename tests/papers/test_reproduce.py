@@ -96,7 +96,11 @@ def test_breakhis_is_run_by_image_and_by_patient(reproduce, tmp_path):
     assert len(ran(result, table="10", metric="weighted_f1")) == 2
     assert len(read_csv(tmp_path / "out" / "results.csv")) == len(result.results)
     assert "no image at magnification='40X'" in Page(tmp_path / "out" / "report.html").text
-    unbalanced = ran(reproduce("breakhis", "10", "vgg16", folds=1, balance=False))
+    assert "Published" in Page(tmp_path / "out" / "report.html").text
+    result = reproduce("breakhis", "10", "vgg16", folds=1, balance=False)
+    result.save(tmp_path / "unbalanced")
+    assert "Published" not in Page(tmp_path / "unbalanced" / "report.html").text
+    unbalanced = ran(result)
     assert {(row["published"], row["setting"][:12]) for row in unbalanced} == {
         (None, "not balanced")
     }

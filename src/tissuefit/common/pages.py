@@ -9,6 +9,7 @@ from PIL import Image
 
 from tissuefit.common.colours import hex_code
 from tissuefit.common.types import Pixels
+from tissuefit.common.wording import counted
 
 
 def render_page(template: str, model: Mapping[str, Any] | None, /, **values: object) -> str:
@@ -26,8 +27,10 @@ def render_page(template: str, model: Mapping[str, Any] | None, /, **values: obj
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["percent"] = lambda value: "NA" if value is None else f"{value:.1%}"
-    environment.filters["decimal"] = lambda value: "NA" if value is None else f"{value:.3f}"
+    environment.filters["percent"] = lambda value: "NA" if value is None else f"{value:z.1%}"
+    environment.filters["decimal"] = lambda value: "NA" if value is None else f"{value:z.3f}"
+    environment.filters["any_known"] = lambda values: any(value is not None for value in values)
+    environment.filters["counted"] = counted
     environment.filters["thousands"] = lambda value: f"{value:,}"
     pairs = zip(model["classes"], model["colors"], strict=True) if model else ()
     colours = {name: hex_code(colour) for name, colour in pairs}

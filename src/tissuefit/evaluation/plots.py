@@ -1,6 +1,7 @@
 """Charts as SVG, to go inside a page. Every name in them is plain text."""
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +11,9 @@ from typing import Any
 import matplotlib
 import numpy as np
 from markupsafe import Markup
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter
 
 from tissuefit.common.colours import class_colours, hex_code
 from tissuefit.training.settings import History
@@ -60,12 +62,19 @@ def boxes(accuracies: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure:
             patch_artist=True,
             boxprops={"facecolor": colour},
             medianprops={"color": "black"},
+            # A box of equal folds has no width, so only this mark shows its colour.
+            showmeans=True,
+            meanprops={"marker": "D", "markerfacecolor": colour, "markeredgecolor": "black"},
             orientation="horizontal",
         )
         handles.append(drawn["boxes"][0])
-    axes.set(yticks=range(len(methods)), yticklabels=methods, xlabel="Accuracy of each fold")
+    axes.set(
+        yticks=range(len(methods)),
+        yticklabels=methods,
+        xlabel="Accuracy of each fold (a diamond is the mean)",
+    )
     axes.set_ylim(len(methods) - 0.5, -0.5)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    _mark_percentages(axes.xaxis)
     figure.legend(handles, list(accuracies), loc="outside right upper")
     return figure
 
@@ -82,7 +91,7 @@ def budgets(accuracies: Mapping[str, Mapping[int, float]]) -> Figure:
     axes.set(xscale="log", xlabel="Labels per class, at most", ylabel="Accuracy")
     axes.set_xticks(ticks, [str(tick) for tick in ticks])
     axes.minorticks_off()
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    _mark_percentages(axes.yaxis)
     figure.legend(lines, list(accuracies), loc="outside right upper")
     return figure
 
@@ -126,7 +135,7 @@ def shares(images: Sequence[Mapping[str, Any]], colours: Mapping[str, str]) -> F
     ]
     axes.set(xlabel="True share of the labelled pixels", ylabel="Share in the map")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, 0))
+        _mark_percentages(axis)
     figure.legend(points[:18], list(colours)[:18], loc="outside right upper")
     return figure
 
@@ -150,10 +159,18 @@ def learning_curves(history: History) -> Figure:
             )
         axes.axvline(history.kept, color="#596273", linestyle=":", label="kept")
         axes.set(xlabel="Epoch", ylabel=measure.capitalize())
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _mark_percentages(axes.yaxis)
     axes.legend()
     return figure
+
+
+def _mark_percentages(axis: Axis) -> None:
+    """Put round ticks from 0 to 100% on a finished axis, with the decimals that they need."""
+    ticks = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(*axis.get_view_interval())
+    decimals = max(math.ceil(-math.log10(100 * (ticks[1] - ticks[0])) - 1e-6), 0)
+    axis.set_major_locator(FixedLocator([tick for tick in np.round(ticks, 12) if 0 <= tick <= 1]))
+    axis.set_major_formatter(PercentFormatter(1, decimals))
 
 
 def _colours(count: int) -> list[str]:

@@ -40,6 +40,10 @@ class PaperCell(NamedTuple):
     #: The published values, by metric. They are None for a picture, such as Fig. 5.
     published: dict[str, float | None]
 
+    @property
+    def has_published_figure(self) -> bool:
+        return any(value is not None for value in self.published.values())
+
 
 class CellResult(NamedTuple):
     """Our figures for one cell, by metric."""
