@@ -117,11 +117,10 @@ def _map_lines(folder: Path, summary: MapSummary, *, in_full: bool) -> Iterator[
         yield f"  Empty space: {formatted(areas.area('empty', unit))} {unit}, in no class or ratio"
     if in_full and any(figures.partial_share for figures in areas.classes.values()):
         width = max(map(len, areas.classes))
-        yield f"  {'':{width}}{f'top class, {unit}':>20}{f'weighted, {unit}':>20}"
+        yield f"  {'':{width}}{unit:>14}{'share':>8}"
         for name, figures in areas.classes.items():
-            top = f"{formatted(figures.area('', unit)):>12}{_percent(figures.share):>8}"
-            weighted = f"{formatted(figures.area('weighted_', unit)):>12}"
-            yield f"  {name:{width}}{top}{weighted}{_percent(figures.weighted_share):>8}"
+            area = formatted(figures.area("", unit))
+            yield f"  {name:{width}}{area:>14}{_percent(figures.share):>8}"
     if explanation := EXPLANATIONS.get(areas.status):
         yield f"  A share or ratio is NA, as {explanation}."
     if in_full and facts.suggestions:

@@ -14,30 +14,45 @@ from tissuefit.mapping.summary import OK, MapSettings
 from tissuefit.mapping.withholding import EXPLANATIONS
 from tissuefit.mapping.writers import OVERLAY
 
+_NO_SCANNER = "Not recorded"
+
 
 def render_cohort_page(tables: CohortTables, model: Mapping[str, Any]) -> str:
     """The HTML of the cohort's page. ``model`` is from ``Classifier.describe``."""
     slides = tables.slides
 
     def shares(members: Sequence[CohortSlide]) -> dict[str, float]:
-        areas = summed_class_areas(members, "weighted_", tables.unit)
+        areas = summed_class_areas(members, "", tables.unit)
         total = sum(areas.values())
         return {name: area / total for name, area in areas.items()} if total else {}
 
     by_scanner = defaultdict(list)
     for slide in without_repeats(slides):
-        if slide.status == OK:
-            by_scanner[slide.scanner or "Not recorded"].append(slide)
+        if _has_shares(slide):
+            by_scanner[slide.scanner or _NO_SCANNER].append(slide)
     return render_page(
         "cohort/cohort.html.jinja",
         model,
         slides=slides,
-        scanners=dict(sorted(by_scanner.items())),
+        scanners=dict(sorted(by_scanner.items())) if by_scanner.keys() - {_NO_SCANNER} else {},
         unit=tables.unit,
         originals=repeated_scans(slides),
         explanations=EXPLANATIONS,
         settings=next((slide.summary.settings for slide in slides if slide.summary), MapSettings()),
         shares=shares,
+        has_shares=_has_shares,
+        tissue_areas=[
+            slide.summary and slide.summary.areas.area("tissue", tables.unit) for slide in slides
+        ],
+        unfamiliar_shares=[
+            slide.summary and slide.summary.areas.unfamiliar_share for slide in slides
+        ],
         overlay=lambda slide: f"{quote(os.fsencode(slide.name))}/{OVERLAY}",
         tissuefit=VERSION,
     )
+
+
+def _has_shares(slide: CohortSlide) -> bool:
+    """Whether the slide gets a bar. It does even if a weighted share, which no bar shows, is NA."""
+    areas = slide.measured_areas
+    return areas is not None and (areas.status == OK or areas.has_every_share)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tissuefit.cohort.tables import CohortTables
-from tissuefit.common.frames import TabularResult, check_table_name
+from tissuefit.common.frames import TabularResult, captioned_table, check_table_name
 from tissuefit.common.wording import counted
 from tissuefit.mapping.summary import MapSummary
 
@@ -60,3 +61,9 @@ class CohortMaps(dict[str, dict[str, Any]], TabularResult):
 
     def _caption(self) -> str:
         return f"The maps of {counted(len(self._tables.slides), 'slide')}"
+
+    def _repr_html_(self) -> str:
+        """The slides' table without its weighted figures, so that it agrees with the maps."""
+        frame = self.to_frame()
+        weighted = [re.sub("^(partial_)?", r"\1weighted_", column) for column in frame.columns]
+        return captioned_table(self._caption(), frame.drop(columns=weighted, errors="ignore"))

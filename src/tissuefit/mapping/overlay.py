@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import distribution
 
 import cv2
 import numpy as np
 import shapely
+from PIL import Image, ImageDraw, ImageFont
 
 from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour
 from tissuefit.common.types import Bools, Pixels
@@ -20,8 +22,10 @@ _STRIPES = 12
 _MARGIN = 28
 _LINE = 44
 _TEXT_SIZE = 28
-_WEIGHT = 400
+#: Matplotlib's font. OpenCV's has a slashed zero, which looks like an 8 in a small legend.
+_FONT = "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"
 _LONGEST_NAME = 48
+_LONGEST_BAR = 300
 _INK, _GREY, _RED = (25, 25, 25), (105, 105, 105), (230, 0, 0)
 
 
@@ -87,7 +91,7 @@ def _remarks(summary: MapSummary) -> Iterator[str]:
         yield f"Resolves structures from {facts.smallest_structure_px} px"
     if areas.mostly_unfamiliar:
         yield "Mostly unfamiliar: do not trust this map"
-    if areas.status in EXPLANATIONS:
+    if areas.status in EXPLANATIONS and not areas.has_every_share:
         yield f"NA: {EXPLANATIONS[areas.status]}"
     if areas.unfamiliar_share:
         fate = ", but counted" if summary.settings.keep_unfamiliar else " (striped)"
@@ -109,42 +113,31 @@ def _panel(summary: MapSummary, colours: Mapping[str, Colour], slide_pixels: flo
     """
     mpp = summary.slide.mpp_x
     unit, area_format = ("mm²", ",.3f") if mpp else ("px", ",")
-    table = [("", unit, "top class", "weighted")] + [
+    table = [("", unit, "share")] + [
         (
             _short(name),
             "NA"
             if (area := figures.area("", summary.slide.unit)) is None
             else format(area, area_format),
             _percent(figures.share),
-            _percent(figures.weighted_share),
         )
         for name, figures in summary.areas.classes.items()
     ]
     notes = [_short(summary.slide.slide), *_remarks(summary)]
-    font = cv2.FontFace("sans")
+    font = _legend_font()
 
     def width(text: str) -> int:
-        return int(cv2.getTextSize((0, 0), text, (0, 0), font, _TEXT_SIZE, _WEIGHT)[2])
+        return math.ceil(font.getlength(text))
 
     def write(text: str, left: int, line: int, colour: Colour = _INK) -> None:
-        cv2.putText(
-            panel,
-            text,
-            (left, _MARGIN + line * _LINE + _TEXT_SIZE),
-            colour,
-            font,
-            _TEXT_SIZE,
-            _WEIGHT,
-        )
+        draw.text((left, _MARGIN + line * _LINE + _TEXT_SIZE), text, colour, font, anchor="ls")
 
     columns = [max(map(width, cells)) + _MARGIN for cells in zip(*table, strict=True)]
     right_edges = (np.cumsum(columns) + _LINE).tolist()
-    inner_width = max(right_edges[-1], *(width(note) + _MARGIN for note in notes))
-    panel = np.full(
-        ((len(table) + len(notes) + 4) * _LINE + _MARGIN, inner_width + 2 * _MARGIN, 3),
-        255,
-        np.uint8,
-    )
+    inner_width = max(right_edges[-1], _LONGEST_BAR, *(width(note) + _MARGIN for note in notes))
+    size = inner_width + 2 * _MARGIN, (len(table) + len(notes) + 4) * _LINE + _MARGIN
+    panel = Image.new("RGB", size, "white")
+    draw = ImageDraw.Draw(panel)
 
     write(notes[0], _MARGIN, 0)
     for line, (name, *numbers) in enumerate(table, 1):
@@ -153,20 +146,25 @@ def _panel(summary: MapSummary, colours: Mapping[str, Colour], slide_pixels: flo
             write(number, right - width(number), line, _INK if name else _GREY)
     for line, colour in enumerate(colours.values(), 2):
         top = _MARGIN + line * _LINE
-        panel[top + 5 : top + 31, _MARGIN : _MARGIN + 26] = colour
+        panel.paste(tuple(colour), (_MARGIN, top + 5, _MARGIN + 26, top + 31))
 
     line = len(table) + 2
     per_pixel = slide_pixels * (mpp or 1)
-    length = _round_length(300 * per_pixel)
+    length = _round_length(_LONGEST_BAR * per_pixel)
     top = _MARGIN + line * _LINE + 24
-    panel[top : top + 8, _MARGIN : _MARGIN + round(length / per_pixel)] = _INK
+    panel.paste(_INK, (_MARGIN, top, _MARGIN + round(length / per_pixel), top + 8))
     label = (
         f"{length / 1000:g} mm" if mpp and length >= 1000 else f"{length:g} {'µm' if mpp else 'px'}"
     )
     write(label, _MARGIN, line + 1)
     for below, note in enumerate(notes[1:], line + 2):
         write(note, _MARGIN, below, _GREY)
-    return panel
+    return np.asarray(panel)
+
+
+def _legend_font() -> ImageFont.FreeTypeFont:
+    """Load the font without importing Matplotlib, which is slow."""
+    return ImageFont.truetype(str(distribution("matplotlib").locate_file(_FONT)), _TEXT_SIZE)
 
 
 def _round_length(longest: float) -> float:

@@ -325,14 +325,7 @@ class TissueMap(TabularResult):
     def _repr_html_(self) -> str:
         picture = f'<img src="{data_url(np.asarray(self.overlay()))}" style="max-width: 100%">'
         unit = self.typed_summary.slide.unit
-        columns = [
-            "class",
-            f"area_{unit}",
-            "share",
-            f"weighted_area_{unit}",
-            "weighted_share",
-            "status",
-        ]
+        columns = ["class", f"area_{unit}", "share", "status"]
         return picture + captioned_table(f"The map of {self.slide.name}", self.to_frame()[columns])
 
     @property

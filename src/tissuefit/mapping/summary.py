@@ -80,6 +80,11 @@ class TissueAreas(Struct):
         """False for a region that holds no tissue, of which nothing is known."""
         return self.tissue_area_px is not None
 
+    @property
+    def has_every_share(self) -> bool:
+        """Whether each class has its plain share. A weighted share may still be withheld."""
+        return all(figures.share is not None for figures in self.classes.values())
+
     def area(
         self, part: Literal["tissue", "unfamiliar", "empty", "damaged"], unit: AreaUnit
     ) -> float | None:
