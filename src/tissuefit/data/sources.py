@@ -192,13 +192,29 @@ def _check_one_split(root: Path, masks: Iterable[Path]) -> None:
         check_not_splits(root, folders)
 
 
+class NearbyAnnotations(NamedTuple):
+    """Each slide's annotation files, and a message for each file that found no slide."""
+
+    by_slide: dict[Path, list[Path]]
+    unpaired: dict[Path, str]
+
+
 def annotations_near(
     slides: Sequence[Path], sources: Iterable[SlideListSource]
-) -> dict[Path, list[Path]]:
-    """Each slide's annotation files, from beside it or from the folders that were given."""
+) -> NearbyAnnotations:
+    """Find annotation files beside the slides, and in the folders that were given."""
     inside = [file for path in paths_among(sources) if path.is_dir() for file in files_under(path)]
     beside = [file for folder in sorted({s.parent for s in slides}) for file in list_folder(folder)]
-    return _pair_by_name(slides, _annotation_files([*inside, *beside]))[0]
+    drawn, unpaired = [], {}
+    for file in _distinct([*inside, *beside]):
+        try:
+            drawn += _annotation_files([file])
+        except TissuefitError as error:
+            unpaired[file] = str(error)
+    by_slide = _pair_by_name(slides, drawn)[0]
+    paired = {file for of_slide in by_slide.values() for file in of_slide}
+    unpaired |= {file: str(_no_slide_error(file)) for file in drawn if file not in paired}
+    return NearbyAnnotations(by_slide, unpaired)
 
 
 def _pair_by_name(

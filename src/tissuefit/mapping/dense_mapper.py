@@ -87,6 +87,11 @@ class DenseMapper:
     def runtime(self) -> str:
         return self._head.encoder().name
 
+    @property
+    def tile_ood_scores(self) -> Floats:
+        """Each tile's out-of-distribution score, once ``predict`` has run."""
+        return self._grid.ood_scores
+
     def predict(self, tissue: ReadableTissue, replay: Replay | None = None) -> PixelPredictions:
         """Classify the tissue, whose mask has this mapper's ``shape``."""
         self._tissue = tissue

@@ -2,7 +2,6 @@
 
 import secrets
 import socket
-import warnings
 import webbrowser
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -19,7 +18,8 @@ from tissuefit.data.slide_list import SlideListSource
 from tissuefit.features.methods import method_or_fast
 from tissuefit.slides.scale import StatedScale
 from tissuefit.studio.app import ASSETS, make_app
-from tissuefit.studio.opening import StudioConfig, open_workspace
+from tissuefit.studio.config import StudioConfig
+from tissuefit.studio.opening import open_workspace
 
 _LOOPBACK = "127.0.0.1"
 
@@ -44,11 +44,13 @@ def run_studio(
     """Label slides in the browser while a model learns. This serves the page until Ctrl-C.
 
     Args:
-        slides: Slides, folders of them, or a table or DataFrame with ``slide`` and ``patient``.
-        folder: Where labels and saved models are kept.
+        slides: Slides, folders of them, a table or DataFrame with ``slide`` and ``patient``, or a
+            folder that ``map`` wrote.
+        folder: Where labels, saved models and maps are kept. It remembers the starting model and
+            the settings, so they need not be given again.
         model: A model or a .tfit file to start from and correct. Its features are used, so leave
             out ``fast``, ``encoder``, ``levels``, ``patch_size`` and ``target_mpp``.
-        fast: Whether to use one encoder in place of three, which reads slides sooner.
+        fast: Whether the patch classifier uses one encoder in place of three. It saves sooner.
         encoder: A short name, a timm name, or a local folder or weights file.
         levels: The sizes in pixels to which each patch is resized.
         patch_size: The side of a patch in pixels. The default is 224.
@@ -74,13 +76,6 @@ def run_studio(
         model = load(model, device=device)
     method, scale = method_or_fast("auto", fast, encoder, levels), StatedScale(mpp, force_mpp)
     base_model = None if model is None else model._classifier
-    if base_model and base_model.dense:
-        warnings.warn(
-            "The studio shows and saves this model's patch classifier, whose maps are coarser than "
-            "its dense head's. To correct the dense head, draw here and then run: tissuefit update "
-            f"MODEL {Path(folder, 'labelled.csv')} -o NEW.tfit",
-            stacklevel=2,
-        )
     settings = StudioConfig(
         base_model, method, encoder, levels, patch_size, target_mpp, scale, keep_ink, device
     )

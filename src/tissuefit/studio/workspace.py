@@ -1,150 +1,193 @@
-"""The slides, their drawings and the live model together: all that the routes call."""
+"""The study, its live model and its results together: all that the routes call."""
 
-import math
-from collections import Counter
+import threading
 from collections.abc import Callable
-from itertools import count
-from pathlib import Path
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import shapely
 
-from tissuefit.common.errors import TissuefitError
-from tissuefit.common.types import Pixels
-from tissuefit.mapping.suggestions import SUGGESTION_SIDE, suggest_regions
-from tissuefit.model import io as model_io
+from tissuefit.cohort.run import MapRequest, map_listed_slides
+from tissuefit.common.arguments import argument
+from tissuefit.common.errors import SlidesFailedError, TissuefitError
+from tissuefit.mapping.options import MapOptions
+from tissuefit.model.classifier import Classifier
+from tissuefit.runtime.workers import THIS_PROCESS
 from tissuefit.slides.slide import Box
-from tissuefit.studio.background import BackgroundEncoder
-from tissuefit.studio.drawings import Drawings, Stroke
-from tissuefit.studio.export import export_classifier
-from tissuefit.studio.live_model import LiveFit, LiveModel
-from tissuefit.studio.overlay import OverlayKind, draw_prediction
+from tissuefit.studio import panel
+from tissuefit.studio.jobs import Job
+from tissuefit.studio.labels.strokes import Stroke
+from tissuefit.studio.live.background import Background
+from tissuefit.studio.live.labelled_tokens import LabelledTokens
+from tissuefit.studio.live.preview import Preview, first_preview, preview_of_map
+from tissuefit.studio.model_file import ModelFile
+from tissuefit.studio.overlay import Overlay, OverlayKind, draw_live_map
+from tissuefit.studio.results import Results
 from tissuefit.studio.slide_state import SlideState
-from tissuefit.studio.viewport import ViewportPrediction, predict_viewport
+from tissuefit.studio.study import Study
 
-
-class Overlay(NamedTuple):
-    box: Box
-    pixels: Pixels
+#: A stroke with less than this share on tissue gets a notice.
+_LEAST_ON_TISSUE = 0.1
 
 
 class Workspace:
-    def __init__(
-        self, drawings: Drawings, folder: Path, method: str, start: Callable[[], LiveModel]
-    ) -> None:
-        self.drawings, self.folder, self._method = drawings, folder, method
-        self.slide_states = list(drawings.drawn)
-        self._background = BackgroundEncoder(start)
+    def __init__(self, study: Study) -> None:
+        self.study, self.drawings, self.slides = study, study.drawings, study.slides
+        self.background, self.model_file = Background(study), ModelFile(study)
+        self._maps = study.reviewed or study.folder.maps
+        self._job: Job | None = None
+        self._preview: tuple[object, Preview | None] = None, None
+        self._previewing, self._starting_job = threading.Lock(), threading.Lock()
 
     def close(self) -> None:
-        self._background.stop()
+        if self._job:
+            self._job.cancel()
+            self._job.wait()
+        self.background.stop()
 
-    def draw(self, slide_state: SlideState, stroke: Stroke) -> None:
-        self.drawings.draw(slide_state, stroke)
-        self._background.wake()
-
-    def step(self, *, back: bool) -> SlideState | None:
-        """Undo or redo. Returns the slide that changed."""
-        slide_state = self.drawings.step(back=back)
-        self._background.wake()
-        return slide_state
-
-    def look_at(self, slide_state: SlideState, box: Box) -> dict[str, Any]:
-        """Encode this part of a slide first.
-
-        Returns the slide's progress, and the number of training windows in each class.
-        """
-        self._background.look_at(slide_state, box)
-        live_model, encoded_slide = self._background.live_model, slide_state.encoded_slide
-        windows = (
-            Counter(w.number for w in live_model.training_windows().ready())
-            if live_model
-            else Counter()
-        )
+    def state(self, slide: SlideState, tab: str = "") -> dict[str, Any]:
+        """The classes, and a slide with the outlines of its labels."""
+        drawings = self.drawings
+        revision, classes, drawing = drawings.revision, drawings.classes, drawings.drawn[slide.name]
+        rings = {n: shapely.get_rings(shapely.get_parts(area)) for n, area in drawing.items()}
         return {
-            "error": self._background.error or slide_state.error,
-            "patches": int(encoded_slide.wanted.sum()) if encoded_slide else None,
-            "ready": int(encoded_slide.store.ready.sum()) if encoded_slide else 0,
-            "windows": [windows[number] for number in range(len(self.drawings.classes))],
+            "revision": revision,
+            "steps": drawings.steps(tab),
+            "classes": [
+                {"number": n, "name": c.name, "colour": c.colour} for n, c in classes.items()
+            ],
+            "name": slide.name,
+            "size": slide.size,
+            "mpp": slide.scan.mpp and slide.scan.mpp[0],
+            "reviewing": self.study.reviewed is not None,
+            "labels": {
+                number: [shapely.get_coordinates(ring).round(1).tolist() for ring in of_class]
+                for number, of_class in rings.items()
+                if number in classes
+            },
         }
 
-    def overlay(self, slide_state: SlideState, box: Box, kind: OverlayKind) -> Overlay | None:
-        """Draw the latest head's prediction. Only ``summary`` updates its calibration."""
-        if not (found := self._predict_viewport(slide_state, box)):
+    def draw(self, slide: SlideState, stroke: Stroke, tab: str = "") -> str | None:
+        """Add a stroke. Returns a notice if the map will not show its effect where it lies."""
+        self.drawings.draw(slide, stroke, tab)
+        self.background.wake()
+        learner, area = self.background.trainer.learner, stroke.area(slide.size)
+        encoded = learner.opened.get(slide) if learner else None
+        if not encoded or stroke.number is None or area.is_empty:
             return None
-        prediction, live_fit = found
-        colours = [self.drawings.classes[number].colour for number in live_fit.numbers]
-        return Overlay(prediction.box, draw_prediction(prediction, kind, colours))
+        tissue = encoded.tissue.mask()
+        points = LabelledTokens.of(encoded, {0: area}, 100).points + 0.5
+        pixels = points * encoded.layout.token_size / slide.size[::-1] * tissue.shape
+        on_tissue = tissue[*pixels.astype(int).clip(0, np.subtract(tissue.shape, 1)).T]
+        if on_tissue.mean() >= _LEAST_ON_TISSUE:
+            return None
+        return (
+            f"That stroke on {slide.name} lies on glass, pen or a speck too small to count as "
+            "tissue. The model learns from it, but maps leave such places out. If the colour of "
+            f"pen is a stain here, start again with {argument('keep_ink', True)}."
+        )
 
-    def side_panel(self, slide_state: SlideState) -> dict[str, Any]:
-        """The accuracy to expect, and each class's area so far, in mm² or else in pixels."""
-        live_model, areas, unfamiliar = self._background.live_model, {}, 0.0
-        validated = live_model.validate() if live_model else None
-        expected = validated.calibrated.expected if validated else None
-        if found := self._predict_viewport(slide_state, (0, 0, *slide_state.size)):
-            prediction, live_fit = found
-            position_area = (
-                math.prod(np.subtract(prediction.box[2:], prediction.box[:2]))
-                / prediction.cover.size
-            )
-            position_area *= math.prod(slide_state.scan.mpp) / 1e6 if slide_state.scan.mpp else 1
-            numbers = np.where(
-                prediction.unfamiliar, len(live_fit.numbers), prediction.guesses
-            ).ravel()
-            *sums, unfamiliar = position_area * np.bincount(
-                numbers, prediction.cover.ravel(), len(live_fit.numbers) + 1
-            )
-            areas = dict(zip(live_fit.numbers, sums, strict=True))
+    def step(self, tab: str = "", *, back: bool) -> int | None:
+        """Undo or redo. Returns the index of the slide that changed, if just one did."""
+        changed = self.drawings.step(tab, back=back)
+        self.background.wake()
+        return next((n for n, slide in enumerate(self.slides) if [slide.name] == changed), None)
+
+    def remove_class(self, number: int, into: int | None, tab: str = "") -> None:
+        self.drawings.remove_class(number, into, tab)
+        self.background.wake()
+
+    def look_at(self, slide: SlideState, box: Box) -> dict[str, Any]:
+        """Work on this part of a slide first, and report how far all the work has come."""
+        background, learner = self.background, self.background.trainer.learner
+        background.look_at(slide, box)
         return {
-            "has_model": bool(found),
-            "areas": [areas.get(number) for number in range(len(self.drawings.classes))],
-            "unfamiliar": unfamiliar,
-            "accuracy": expected and [expected.low, expected.high],
-            "expected": str(expected or "").splitlines(),
+            "revision": self.drawings.revision,
+            "progress": background.progress,
+            "can_learn": bool(learner and len(learner.numbers_of(self.study.labels())) > 1),
+            **panel.progress_of(background, slide),
+            "areas": panel.areas_of(background, slide),
+            "accuracy": panel.accuracy_of(self.study, background),
+            "saved": self.model_file.status(),
+            "job": self._job and self._job.status(),
+            "has_results": self._maps is not None,
         }
 
-    def suggestions(self, slide_state: SlideState) -> list[Box]:
-        """The regions most worth labelling next, leaving out those that are already drawn on."""
-        if (
-            not (found := self._predict_viewport(slide_state, (0, 0, *slide_state.size)))
-            or not slide_state.encoded_slide
-        ):
-            return []
-        prediction, patch = found[0], slide_state.encoded_slide.patch
-        blocks = prediction.by_patch(
-            np.vstack([prediction.probabilities, prediction.unfamiliar[None]])
-        )
-        corners = np.argwhere(blocks.any(-1))
-        squares = shapely.box(*(corners[:, ::-1] * patch).T, *((corners[:, ::-1] + 1) * patch).T)
-        drawn = list(self.drawings.drawn[slide_state].values())
-        if drawn:
-            blocks[tuple(corners[shapely.STRtree(squares).query(drawn, "intersects")[1]].T)] = 0
-        starts = [
-            (s.column, s.row) * patch for s in suggest_regions(blocks[..., :-1], blocks[..., -1])
-        ]
-        return [(*start.tolist(), *(start + SUGGESTION_SIDE * patch).tolist()) for start in starts]
+    def cohort(self) -> dict[str, Any]:
+        slides = panel.slide_list(self.study, self.background)
+        return {"slides": slides, "notices": self.study.current_notices()}
 
-    def save_model(self) -> Path:
-        """Write a .tfit into the labels' folder, beside any earlier ones."""
-        if not (live_model := self._background.live_model):
-            raise TissuefitError(self._background.error or "The encoder is not ready yet.")
-        classifier = export_classifier(
-            live_model, self._method, self.slide_states[0].scan.model_mpp
-        )
-        names = (f"model-{number}.tfit" if number > 1 else "model.tfit" for number in count(1))
-        path = next(path for name in names if not (path := self.folder / name).exists())
-        model_io.save(classifier, path, bundle=False, summary=True, overwrite=False)
-        return path
+    def places_to_label(self) -> dict[str, Any]:
+        return panel.places_to_label(self.study, self.background)
 
-    def _predict_viewport(
-        self, slide_state: SlideState, box: Box
-    ) -> tuple[ViewportPrediction, LiveFit] | None:
-        live_model, encoded_slide = self._background.live_model, slide_state.encoded_slide
-        if not (live_model and encoded_slide and (live_fit := live_model.live_fit())):
+    def overlay(self, slide: SlideState, box: Box, kind: OverlayKind) -> Overlay | None:
+        """Draw the latest map, corrected by any labels that it has not learnt yet."""
+        if kind == "result":
+            return self.results().overlay(slide, box)
+        learner, classes = self.background.trainer.learner, self.drawings.classes
+        if not (learner and (encoded := learner.opened.get(slide))):
             return None
-        head = live_model.calibrated(live_fit.head)
-        prediction = predict_viewport(
-            encoded_slide, slide_state.size, box, head, live_model.ood_detector
-        )
-        return (prediction, live_fit) if prediction else None
+        labels = self.study.labels()
+        if len(numbers := learner.numbers_of(labels)) < 2 or not classes.keys() >= set(numbers):
+            return None
+        shown = self.background.maps.get(slide) if self.background.trainer.model else None
+        with self._previewing:
+            if (key := (shown, labels, self.background.progress)) != self._preview[0]:
+                if shown:
+                    self._preview = key, preview_of_map(shown, labels, numbers)
+                else:
+                    self._preview = key, first_preview(learner, labels)
+            preview = self._preview[1]
+        if not (shown or preview):
+            return None
+        colours = {number: known.colour for number, known in classes.items()}
+        return draw_live_map(encoded, shown, preview, box, kind, colours)
+
+    def save_model(self) -> Classifier:
+        """Save the model once it has settled, unless the file is up to date."""
+        if current := self.model_file.current:
+            return current
+        while True:
+            model, classes = self.background.trainer.validated_model(), self.drawings.classes
+            if classes.keys() >= set(model.numbers):
+                return self.model_file.save(model, classes)
+
+    def map_all(self) -> None:
+        """Save the model, and map the cohort into a folder that is named after it."""
+        classifier, study = self.save_model(), self.study
+        request = MapRequest(classifier, MapOptions(scale=study.config.scale))
+        self._maps = folder = study.folder.path / f"maps-{classifier.identity[:8]}"
+        study.folder.remember_maps(folder)
+        with suppress(SlidesFailedError):  # The results give each failure its row.
+            map_listed_slides(request, study.cohort, folder, [], THIS_PROCESS, overwrite=False)
+
+    def results(self) -> Results:
+        if not self._maps:
+            raise TissuefitError("There are no results yet. Map all slides first.")
+        return Results(self._maps)
+
+    def describe_results(self, ratio: str | None) -> dict[str, Any]:
+        """The results, and whether they are from the model that is shown."""
+        results = self.results()
+        model = self.model_file.current if self.study.labels() else self.study.config.base_model
+        is_current = not results.model or (model and model.id == results.model["id"])
+        return results.describe(ratio, self.slides) | {"outdated": not is_current}
+
+    def start_job(self, title: str, work: Callable[[], object]) -> None:
+        def with_the_cores() -> None:
+            self.background.is_paused = True
+            try:
+                work()
+            finally:
+                self.background.is_paused = False
+                self.background.wake()
+
+        with self._starting_job:
+            if self._job and self._job.is_running:
+                raise TissuefitError("Other work is running. Wait for it, or cancel it.")
+            self._job = Job(title, with_the_cores)
+
+    def cancel_job(self) -> None:
+        if self._job:
+            self._job.cancel()

@@ -28,11 +28,14 @@ const image = () => viewer.world.getItemAt(0);
 
 export const isOpen = () => Boolean(image());
 
+/** Resolves once the slide is in the viewer. */
 export function open(slide, [width, height], tileSize) {
   const maxLevel = Math.max(Math.ceil(Math.log2(Math.max(width, height) / tileSize)), 0);
   const getTileUrl = (level, x, y) => address(`slides/${slide}/tiles/${maxLevel - level}/${x}/${y}`);
   Object.assign(layers, { overlay: null, target: null });
+  const opened = new Promise((resolve) => viewer.addOnceHandler("open", resolve));
   viewer.open({ width, height, tileSize, minLevel: 0, maxLevel, getTileUrl });
+  return opened;
 }
 
 export function onSlide(position) {
@@ -51,7 +54,7 @@ export function visibleBox() {
 export function flyTo(box) {
   const [left, top, right, bottom] = (layers.target = box);
   const [width, height] = [right - left, bottom - top];
-  viewer.viewport.fitBounds(image().imageToViewportRectangle(left - 2 * width, top - 2 * height, 5 * width, 5 * height));
+  viewer.viewport.fitBounds(image().imageToViewportRectangle(left - width, top - height, 3 * width, 3 * height));
 }
 
 export function pathOf(rings, closed) {
@@ -89,20 +92,26 @@ export function paint() {
     Object.assign(pen, { fillStyle: colour, globalAlpha: 0.25 }).fill(path, "evenodd");
     outline(path, colour);
   }
-  for (const { points, radius, colour } of layers.sketches) {
-    if (radius) stroke(pathOf([points]), colour, 2 * radius, 0.6);
-    else outline(pathOf([layers.cursor ? [...points, layers.cursor.point] : points], true), colour);
+  for (const { points, radius, colour, closed } of layers.sketches) {
+    if (radius) {
+      stroke(pathOf([points]), colour, 2 * radius, 0.6);
+      continue;
+    }
+    outline(pathOf([!closed && layers.cursor?.leads ? [...points, layers.cursor.point] : points], closed), colour);
+    for (const corner of points) outline(circle(corner, 3 * pixel), colour);
   }
   if (layers.target) {
     const [x0, y0, x1, y1] = layers.target;
     outline(pathOf([[[x0, y0], [x1, y0], [x1, y1], [x0, y1]]], true), "#000");
   }
-  if (layers.cursor?.radius) {
-    const ring = new Path2D();
-    ring.arc(...layers.cursor.point, layers.cursor.radius * pixel, 0, 2 * Math.PI);
-    outline(ring, layers.cursor.colour);
-  }
+  if (layers.cursor?.radius) outline(circle(layers.cursor.point, layers.cursor.radius * pixel), layers.cursor.colour);
   paintScale(pixel * (layers.mpp ?? 1));
+}
+
+function circle(centre, radius) {
+  const path = new Path2D();
+  path.arc(...centre, radius, 0, 2 * Math.PI);
+  return path;
 }
 
 function paintScale(unitsPerPixel) {

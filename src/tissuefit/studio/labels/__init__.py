@@ -1,0 +1,1 @@
+"""The classes and the areas that are drawn, and the folder that keeps them."""

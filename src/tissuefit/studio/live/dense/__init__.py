@@ -1,0 +1,1 @@
+"""The live model as a dense head, which is the default."""

@@ -1,0 +1,73 @@
+"""Choosing the tokens that stand for a slide's labels, and for the rest of its tissue."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from tissuefit.common.types import Floats, Ints
+from tissuefit.studio.labels.strokes import Drawing
+from tissuefit.studio.live.encoded_slide import EncodedSlide
+
+_MAX_A_REGION, _MAX_CANDIDATES = 1000, 20_000
+_UNLABELLED = 2500
+#: Windows must lie wholly inside a region if more than this share of it is at least half a window
+#: from its edge. Otherwise only their centres must.
+_DEEP_ENOUGH = 0.25
+
+
+class LabelledTokens(NamedTuple):
+    """Tokens under a slide's labels.
+
+    Attributes:
+        points: Each one's row and column (n, 2).
+        numbers: Its class's number.
+        regions: Which of its class's connected regions it lies in.
+    """
+
+    points: Ints
+    numbers: Ints
+    regions: Ints
+
+    @classmethod
+    def of(cls, slide: EncodedSlide, drawing: Drawing, per_class: int) -> LabelledTokens:
+        """Up to ``per_class`` of each class. Every region gets one before any gets a second."""
+        rows = [np.zeros((0, 4), int)]
+        for number, area in drawing.items():
+            outlines = shapely.to_wkb(shapely.get_parts(area))[:per_class]
+            by_region = [_in_region(slide, outline) for outline in outlines]
+            ranks = np.concatenate([np.arange(len(points)) for points in by_region])
+            regions = np.arange(len(by_region)).repeat([len(points) for points in by_region])
+            table = np.column_stack([np.vstack(by_region), np.full_like(regions, number), regions])
+            rows.append(table[np.argsort(ranks, kind="stable")[:per_class]])
+        table = np.vstack(rows)
+        return cls(table[:, :2], table[:, 2], table[:, 3])
+
+
+def unlabelled_features(slide: EncodedSlide) -> Floats:
+    """The features of a sample of a slide's tissue, from those of its spots that are read."""
+    grid, margin = slide.layout.grid, slide.window // 2
+    offsets = np.argwhere(np.ones((2 * (grid - margin),) * 2)) + margin
+    points = (slide.spots[:, 0, 0, None] * grid + offsets).reshape(-1, 2)
+    count = _UNLABELLED // math.isqrt(slide.window)
+    return slide.features(np.random.default_rng(0).permutation(points)[:count])[0]
+
+
+@lru_cache(20_000)
+def _in_region(slide: EncodedSlide, outline: bytes) -> Ints:
+    """The tokens (n, 2) under a region, in random order. Even the thinnest region has one."""
+    size = slide.layout.token_size
+    region = shapely.transform(shapely.from_wkb(outline), lambda xy: xy[:, ::-1] / size)
+    if slide.window > 1:
+        inner = region.simplify(0.5).buffer(-slide.window / 2, quad_segs=2)
+        region = inner if inner.area > _DEEP_ENOUGH * region.area else region
+    step = math.ceil(math.sqrt(region.envelope.area / _MAX_CANDIDATES))
+    top, left, bottom, right = np.floor(region.bounds).astype(int)
+    centres = np.mgrid[top : bottom + 1 : step, left : right + 1 : step].reshape(2, -1).T + 0.5
+    points = centres[shapely.contains_xy(region, *centres.T)]
+    if region.area < region.length / 2:  # It is under a token wide, and so misses many centres.
+        points = np.vstack([points, shapely.get_coordinates(shapely.segmentize(region, 1))])
+    points = np.vstack([points, region.point_on_surface().coords]).astype(int)
+    return np.random.default_rng(0).permutation(np.unique(points, axis=0))[:_MAX_A_REGION]
