@@ -37,7 +37,11 @@ def add_class(page, name):
     page.fill("#new-class", name)
     page.press("#new-class", "Enter")
     page.locator("#classes .row").nth(count).wait_for()
-    page.locator("#new-class").blur()
+
+
+def wait_for(page, progress):
+    """Wait until the sign of progress says this, such as Ready or Settled."""
+    page.locator("#progress").get_by_text(progress, exact=True).wait_for(timeout=900_000)
 
 
 def on_screen(page, point):

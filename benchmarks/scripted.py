@@ -39,14 +39,14 @@ def shown(workspace, slide, size=None):
     return cv2.resize(numbers, size or slide.size, interpolation=cv2.INTER_NEAREST_EXACT)
 
 
-def stroke_along(region, number, radius, length):
-    """A straight stroke through the deepest point of a mask, along its longest direction there.
+def stroke_over(wrong, own, number, radius, length):
+    """A straight stroke through the deepest point of the ``wrong`` mask, as long as will fit.
 
-    It is made narrower and shorter where the mask is, so that it stays inside.
+    It is made narrower and shorter where it must be, to stay inside its ``own`` class's mask.
     """
-    depth = distance_transform_edt(np.pad(region, 1))[1:-1, 1:-1]
-    centre = np.array(np.unravel_index(depth.argmax(), depth.shape))
-    radius = min(radius, depth.max() - 0.5)
+    depth, room = (distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1] for mask in (own, wrong))
+    centre = np.array(np.unravel_index(room.argmax(), room.shape))
+    radius = min(radius, depth[*centre] - 0.5)
     steps, best = np.arange(int(length)), shapely.LineString([centre[::-1] + 0.5] * 2)
     for angle in np.linspace(0, np.pi, 12, endpoint=False):
         direction = np.array([np.sin(angle), np.cos(angle)])
