@@ -64,7 +64,9 @@ def correct_each_class(title, model, slides, truths, names, mpp, folder):
                 centre = np.mean(stroke.points, 0).astype(int).tolist()
                 cv2.circle(wrong[index].view(np.uint8), centre, APART, 0, -1)
                 points, radius = np.multiply(stroke.points, scale).tolist(), stroke.radius * scale
-                workspace.draw(workspace.slides[index], stroke._replace(points=points, radius=radius))
+                workspace.draw(
+                    workspace.slides[index], stroke._replace(points=points, radius=radius)
+                )
             after = recalls(guesses(workspace, truths), truths, len(order))
             loss = np.delete(first - after, number).max()
             row(title, name, f"{first[number]:.0f}", f"{after[number]:.0f}", f"{max(loss, 0):.1f}")
@@ -78,7 +80,10 @@ def colon(folder, is_choosing):
     known = [r for r in rows if r["label"] in COLON and r["group"] not in NEW_SLIDES]
     new = [r for r in rows if r["label"] in [*COLON, ADDED] and r["group"] in NEW_SLIDES]
     picture, truth = mosaic(tiles := tiles_by_class(new), [1] * 5, 3600, 700, 1 + (not is_choosing))
-    slide, table = write_slide(folder / "mosaic.tif", picture, 0.5), write_rows(folder / "t.csv", known)
+    slide, table = (
+        write_slide(folder / "mosaic.tif", picture, 0.5),
+        write_rows(folder / "t.csv", known),
+    )
     other_lab = {"merge": COLON, "ignore": ["ADI", "BACK", "MUC", "MUS", "NORM"], "mpp": 0.5}
     models = {
         "Colon": tissuefit.fit(table, mpp=KATHER_MPP),

@@ -38,8 +38,12 @@ def draw_round(workspace, data, count, rng, is_first):
         mistakes.append([(truth == n) & (found != n) for n in range(len(data.classes))])
     areas = np.array([[wrong.sum() for wrong in of_slide] for of_slide in mistakes], float)
     for turn in range(count):
-        chances = areas * (np.arange(areas.shape[1]) == turn % areas.shape[1]) if is_first else areas
-        index, number = divmod(rng.choice(areas.size, p=chances.ravel() / chances.sum()), areas.shape[1])
+        chances = (
+            areas * (np.arange(areas.shape[1]) == turn % areas.shape[1]) if is_first else areas
+        )
+        index, number = divmod(
+            rng.choice(areas.size, p=chances.ravel() / chances.sum()), areas.shape[1]
+        )
         size = STROKE_WIDTH_UM / data.mpp / 2, STROKE_LENGTH_UM / data.mpp
         stroke = stroke_over(mistakes[index][number], truths[index] == number, int(number), *size)
         workspace.draw(workspace.slides[index], stroke)
