@@ -62,10 +62,10 @@ def check_update(old: Classifier, options: UpdateConfig) -> None:
         if not has_statistics or not isinstance(spec, MERGEABLE):
             raise TissuefitError(
                 "This model cannot merge new data: that needs a ridge, pdbl or lda classifier, "
-                "and a summary of its training data. A model has no summary if it is from the "
-                f"studio, or was saved with {argument('summary', False)}. Fit again on the old and "
-                f"new data together, or pass {argument('replace', True)} to learn from the new "
-                "data alone."
+                "and a summary of its training data. A model has no summary if it is a patch "
+                f"classifier from the studio, or was saved with {argument('summary', False)}. Fit "
+                f"again on the old and new data together, or pass {argument('replace', True)} to "
+                "learn from the new data alone."
             )
     if spec.name == NETWORK and not options.training:
         raise TissuefitError(

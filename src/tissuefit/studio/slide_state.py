@@ -1,12 +1,15 @@
 """One slide in the studio, and its pixels for the viewer."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Pixels, Size
 from tissuefit.data.example import Scan
 from tissuefit.slides.pixels import resample
@@ -64,6 +67,15 @@ class SlideState:
         shrink = max(max(self.size) / _THUMBNAIL_SIDE, 1)
         width, height = (max(round(side / shrink), 1) for side in self.size)
         return overview(self.slide, (width, height))
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        """Mark the slide as failed if the block cannot read it. The rest then go on without it."""
+        try:
+            yield
+        except TissuefitError as error:
+            self.error = str(error)
+            raise
 
     def view(self) -> View:
         return View(self.slide, self.scan.mpp, self.scan.model_mpp)

@@ -131,7 +131,10 @@ class Workspace:
         labels = self.study.labels()
         if len(numbers := learner.numbers_of(labels)) < 2 or not classes.keys() >= set(numbers):
             return None
-        shown = self.background.maps.get(slide) if self.background.trainer.model else None
+        model = self.background.trainer.model
+        if model and slide not in self.background.maps:
+            return None
+        shown = self.background.maps.get(slide) if model else None
         with self._previewing:
             if (key := (shown, labels, self.background.progress)) != self._preview[0]:
                 if shown:

@@ -75,15 +75,15 @@ class Background:
     def _run(self) -> None:
         while not self._stopping:
             self._woken.clear()
-            learner = self.trainer.learner
-            tasks = self._tasks_in_order(learner) if learner else ()
-            if not (task := next((task for task in tasks if not task[0].error), None)):
-                self._woken.wait()
-                continue
-            slide, work = task
+            learner, slide = self.trainer.learner, self._view[0]
             try:
-                with observed_by(self._check):
-                    work()
+                tasks = self._tasks_in_order(learner) if learner else ()
+                if task := next((task for task in tasks if not task[0].error), None):
+                    slide, work = task
+                    with observed_by(self._check):
+                        work()
+                else:
+                    self._woken.wait()
             except Cancelled:
                 return
             except Exception as error:  # Keep it for the page, and go on with the other slides.
@@ -152,7 +152,7 @@ class Background:
 
     def _read(self, encoded: EncodedSlide, tiles: Bools) -> None:
         encoded.encode(self._nearest(encoded, tiles, BATCH))
-        self.progress += encoded.slide not in self.maps
+        self.progress += self.trainer.model is None
 
     def _map_anew(self, encoded: EncodedSlide, model: Any) -> None:
         """Replace a slide's map. The old one is shown until the new one covers as much."""

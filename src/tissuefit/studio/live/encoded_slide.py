@@ -133,7 +133,7 @@ class EncodedSlide(ABC):
         missing = np.argwhere(tiles & ~self.store.ready)
         with progress(f"Reading {self.slide.name}", len(missing)) as advance:
             for start in range(0, len(missing), BATCH):
-                with self._encoding:
+                with self._encoding, self.slide.noting_failure():
                     batch = self.chosen(missing[start : start + BATCH]) & ~self.store.ready
                     encoded = zip(np.argwhere(batch), self._encode(batch), strict=True)
                     self.store.add((at, *arrays) for at, arrays in encoded)

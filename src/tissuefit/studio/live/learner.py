@@ -72,7 +72,7 @@ class Learner[Slide: EncodedSlide](ABC):
 
     def open(self, slide: SlideState) -> Slide:
         """A slide's tiles. The first call finds its tissue, which may take seconds."""
-        with self._opening[slide]:
+        with self._opening[slide], slide.noting_failure():
             if slide not in self.opened:
                 self.opened[slide] = self._open(slide)
             return self.opened[slide]
