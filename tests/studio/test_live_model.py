@@ -108,8 +108,8 @@ def test_a_correction_on_a_new_slide_does_not_take_the_whole_slide():
     tokens = np.float32(sample(truth) + shift)
     logits = np.float32([[3, -3, 0], [-3, 3, 0], [3, -3, 0]])[truth]
     drawn = np.flatnonzero(truth == 2)[:20]
-    anchors = Anchors(tokens, old.T @ old / len(old))
-    layer = fit_correction(tokens[drawn], logits[drawn], truth[drawn], anchors)
+    anchors = Anchors(tokens, logits, old.T @ old / len(old))
+    layer = fit_correction(tokens[drawn], logits[drawn], truth[drawn], anchors, new_classes=[2])
     found = (logits + layer.scores(tokens)).argmax(1)
     assert np.mean(found[truth < 2] == truth[truth < 2]) > 0.99
     assert np.mean(found[truth == 2] == 2) > 0.9

@@ -23,7 +23,7 @@ _MAX_CROPS, _POINTS = 400, 24_000
 #: The penalties on the mean squared change of the old logits, and on the correction's own size.
 _STIFFNESS, _RIDGE = 0.02, 0.003
 #: How far a new class's logit starts below the mean of the others.
-_NEW_CLASS_HANDICAP = 2.0
+NEW_CLASS_HANDICAP = 2.0
 _ITERATIONS = 60
 
 
@@ -71,7 +71,7 @@ def with_classes(
             changed[name] = np.concatenate([array[: -len(old)], direct])
         elif name.startswith("classify."):
             changed[name] = np.concatenate([np.tensordot(mixing, array[:-1], 1), array[-1:]])
-    changed["classify.bias"][np.setdiff1d(range(len(new)), known)] -= _NEW_CLASS_HANDICAP
+    changed["classify.bias"][np.setdiff1d(range(len(new)), known)] -= NEW_CLASS_HANDICAP
     return changed
 
 

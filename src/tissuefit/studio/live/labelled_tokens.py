@@ -46,13 +46,28 @@ class LabelledTokens(NamedTuple):
         return cls(table[:, :2], table[:, 2], table[:, 3])
 
 
-def unlabelled_features(slide: EncodedSlide) -> Floats:
-    """The features of a sample of a slide's tissue, from those of its spots that are read."""
-    grid, margin = slide.layout.grid, slide.window // 2
-    offsets = np.argwhere(np.ones((2 * (grid - margin),) * 2)) + margin
-    points = (slide.spots[:, 0, 0, None] * grid + offsets).reshape(-1, 2)
-    count = _UNLABELLED // math.isqrt(slide.window)
-    return slide.features(np.random.default_rng(0).permutation(points)[:count])[0]
+class UnlabelledTokens(NamedTuple):
+    """A random sample of the tokens in those of a slide's spots that have been read.
+
+    Attributes:
+        points: Each one's row and column on the slide (n, 2).
+        in_spots: Its spot, and its row and column there (n, 3).
+    """
+
+    features: Floats
+    points: Ints
+    in_spots: Ints
+
+    @classmethod
+    def of(cls, slide: EncodedSlide) -> UnlabelledTokens:
+        grid, (down, across) = slide.layout.grid, slide.layout.first_tokens
+        in_spots = np.argwhere(np.ones((len(slide.spots), 2 * grid, 2 * grid), bool))
+        count = _UNLABELLED // math.isqrt(slide.window)
+        in_spots = np.random.default_rng(0).permutation(in_spots)[:count]
+        tiles = slide.spots[in_spots[:, 0], *(in_spots[:, 1:] // grid).T]
+        points = np.column_stack([down[tiles[:, 0]], across[tiles[:, 1]]]) + in_spots[:, 1:] % grid
+        features, is_read = slide.features(points)
+        return cls(features, points[is_read], in_spots[is_read])
 
 
 @lru_cache(20_000)

@@ -8,7 +8,7 @@ from tissuefit.common.types import Floats
 from tissuefit.heads.linear import LinearHead
 from tissuefit.studio.live.correction import Anchors, fit_correction
 from tissuefit.studio.live.encoded_slide import EncodedSlide
-from tissuefit.studio.live.labelled_tokens import LabelledTokens, unlabelled_features
+from tissuefit.studio.live.labelled_tokens import LabelledTokens, UnlabelledTokens
 from tissuefit.studio.live.learner import Learner
 from tissuefit.studio.live.slide_map import SlideMap
 from tissuefit.studio.study import Labels
@@ -39,13 +39,15 @@ def preview_of_map(shown: SlideMap, labels: Labels, numbers: list[int]) -> Previ
     mixing = class_mixing(model.numbers, numbers)
     tokens = LabelledTokens.of(slide, drawing, _per_class(slide, numbers))
     features, is_read = slide.features(tokens.points)
-    unlabelled = unlabelled_features(slide)
-    layer = LinearHead(np.zeros((unlabelled.shape[1], len(numbers)), np.float32), 0 * mixing[0])
+    layer = LinearHead(np.zeros((features.shape[1], len(numbers)), np.float32), 0 * mixing[0])
     if len(features):
         points = tokens.points[is_read].clip(0, np.subtract(shown.logits.shape[:2], 1))
         codes = np.array([numbers.index(number) for number in tokens.numbers[is_read]])
-        logits = shown.logits[*points.T] @ mixing
-        layer = fit_correction(features, logits, codes, Anchors(unlabelled, model.moments))
+        others = UnlabelledTokens.of(slide)
+        is_mapped = (logits := shown.logits[*others.points.T]).any(1)
+        anchors = Anchors(others.features[is_mapped], logits[is_mapped] @ mixing, model.moments)
+        new = [code for code, number in enumerate(numbers) if number not in model.numbers]
+        layer = fit_correction(features, shown.logits[*points.T] @ mixing, codes, anchors, new)
     return Preview(numbers, layer, mixing)
 
 
@@ -63,7 +65,7 @@ def first_preview(learner: Learner[EncodedSlide], labels: Labels) -> Preview | N
     if len(numbers) < 2:
         return None
     features, logits = np.vstack(all_features), np.zeros((len(codes), len(numbers)), np.float32)
-    layer = fit_correction(features, logits, codes, Anchors(features[:0]))
+    layer = fit_correction(features, logits, codes, Anchors(features[:0], logits[:0]))
     return Preview(numbers.tolist(), layer, logits[:0])
 
 

@@ -11,17 +11,15 @@ from tissuefit.model.dense_head import DenseHead, dense_downsample_for
 from tissuefit.studio.live.correction import Anchors, fit_correction
 from tissuefit.studio.live.dense.annotated import annotated_slides
 from tissuefit.studio.live.dense.crops import CropCache
-from tissuefit.studio.live.dense.model import DenseModel, token_moments
+from tissuefit.studio.live.dense.model import DenseModel
 from tissuefit.studio.live.dense.slide import DenseSlide
-from tissuefit.studio.live.labelled_tokens import unlabelled_features
+from tissuefit.studio.live.labelled_tokens import UnlabelledTokens
 from tissuefit.studio.live.learner import Learner, starting_estimate
+from tissuefit.studio.live.preview import class_mixing
 from tissuefit.studio.slide_state import SlideState
 from tissuefit.studio.study import Labels, Study
-from tissuefit.training.correction import sample_points, with_classes
+from tissuefit.training.correction import NEW_CLASS_HANDICAP, sample_points, with_classes
 from tissuefit.training.decoder import train_decoders
-
-#: The most unlabelled tokens that anchor a correction, over all the labelled slides.
-_MAX_ANCHORS = 20_000
 
 
 class DenseLearner(Learner[DenseSlide]):
@@ -61,21 +59,29 @@ class DenseLearner(Learner[DenseSlide]):
         slides = annotated_slides(labels, codes, self._downsample)
         return self._crops.training_set(slides, list(codes.values()), recolourings)
 
+    def _anchors(self, labels: Labels, numbers: list[int]) -> Anchors:
+        """A sample of each labelled slide, with the logits that the starting model gives it."""
+        start, samples = self.train({}), []
+        mixing = class_mixing(start.numbers, numbers)
+        handicaps = NEW_CLASS_HANDICAP * np.isin(numbers, start.numbers, invert=True)
+        for slide in map(self.open, labels):
+            slide.encode(slide.chosen(slide.spots))
+            tokens, logits = UnlabelledTokens.of(slide), mixing[:0]
+            if len(slide.spots):
+                logits = start.score_spots(slide).logits[*tokens.in_spots.T] @ mixing - handicaps
+            samples.append((tokens.features, logits))
+        return Anchors.of(samples, start.moments)
+
     def _corrected(self, base: DenseHead, labels: Labels, numbers: list[int]) -> DenseHead:
         """Add the closed-form layer to the head's own linear path, which acts on each token."""
         data, codes = self._training_set(labels, numbers), list(map(str, numbers))
         old_codes = codes[: len(base.spaces.labelled)]
         arrays = with_classes(base.arrays, old_codes, codes)
-        points = sample_points(
-            Decoder.from_arrays(arrays), data.crops, np.arange(len(data.sources)), 0
-        )
-        unlabelled = []
-        for slide in map(self.open, labels):
-            slide.encode(slide.chosen(slide.spots))
-            unlabelled.append(unlabelled_features(slide)[: _MAX_ANCHORS // len(labels)])
+        rows, added = np.arange(len(data.sources)), range(len(old_codes), len(codes))
+        points = sample_points(Decoder.from_arrays(arrays), data.crops, rows, seed=0)
         tokens = points.features[:, -1 - data.crops.tokens.shape[-1] : -1].numpy()
-        anchors = Anchors(np.vstack(unlabelled), token_moments(base))
-        layer = fit_correction(tokens, points.logits.numpy(), points.labels.numpy(), anchors)
+        anchors = self._anchors(labels, numbers)
+        layer = fit_correction(tokens, points.logits.numpy(), points.labels.numpy(), anchors, added)
         arrays["project.weight"][-len(codes) :] += layer.weights.T
         arrays["project.bias"][-len(codes) :] += layer.bias
         spaces = base.spaces.with_classes(old_codes, codes) + data.spaces

@@ -46,7 +46,7 @@ class DenseModel(TrainedModel[DenseSlide]):
         data: DenseTrainingSet | None,
     ) -> None:
         self.labels, self.numbers, self.head = labels, numbers, head
-        self.lumens, self.moments = head.spaces.includes_wide_space, token_moments(head)
+        self.lumens, self.moments = head.spaces.includes_wide_space, _token_moments(head)
         self._study, self._extractor, self._data = study, extractor, data
         # PyTorch runs it, because compiling each new decoder would take longer than mapping.
         self._network = ProbabilityDecoder(head.arrays).to(memory_format=torch.channels_last)
@@ -100,7 +100,7 @@ class DenseModel(TrainedModel[DenseSlide]):
             return np.asarray(self._network(*map(torch.from_numpy, inputs)).contiguous().numpy())
 
 
-def token_moments(head: DenseHead) -> Floats | None:
+def _token_moments(head: DenseHead) -> Floats | None:
     """The part of a head's second moments that concerns the encoder's tokens, and the final 1."""
     width = head.arrays["project.weight"].shape[1] + 1
     return None if head.moments is None else head.moments[-width:, -width:]

@@ -20,7 +20,7 @@ from tissuefit.model.synthetic import Variations
 from tissuefit.model.training_set import TrainingSet
 from tissuefit.model.validation import HeadSolver, Samples
 from tissuefit.studio.live.correction import Anchors, fit_correction, with_ones
-from tissuefit.studio.live.labelled_tokens import LabelledTokens, unlabelled_features
+from tissuefit.studio.live.labelled_tokens import LabelledTokens, UnlabelledTokens
 from tissuefit.studio.live.learner import Learner, starting_estimate
 from tissuefit.studio.live.patches.model import PatchModel
 from tissuefit.studio.live.patches.projection import PROJECTION_WIDTH, RandomProjection
@@ -102,11 +102,13 @@ class PatchLearner(Learner[PatchSlide]):
             return head, area_head
         for slide in map(self.open, labels):
             slide.encode(slide.chosen(slide.spots))
-        unlabelled = np.vstack([unlabelled_features(self.open(slide)) for slide in labels])
+        unlabelled = [UnlabelledTokens.of(self.open(slide)).features for slide in labels]
 
         def corrected(start: LinearHead, **lead: float) -> LinearHead:
-            logits, anchors = start.scores(samples.features), Anchors(unlabelled, self._moments)
-            change = fit_correction(samples.features, logits, samples.labels, anchors, **lead)
+            anchors = Anchors.of([(f, start.scores(f)) for f in unlabelled], self._moments)
+            features, added = samples.features, range(old, new)
+            logits = start.scores(features)
+            change = fit_correction(features, logits, samples.labels, anchors, added, **lead)
             return LinearHead(start.weights + change.weights, change.bias)
 
         return corrected(head), corrected(area_head, lead=1)
