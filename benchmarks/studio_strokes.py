@@ -1,6 +1,6 @@
 """How good a map 40 strokes in the studio give, on real tissue with pathologists' masks.
 
-The targets are a mean IoU of 0.70 on lung and 0.76 on glands, and areas within 1 point of ``map``'s.
+The targets are a mean IoU of 0.70 on lung and 0.76 on glands, and shares within 1 point of map's.
 Usage: python -m benchmarks.studio_strokes [lung | glands] [--choosing] [--seeds N]
 """
 

@@ -203,7 +203,9 @@ def _fit_ood_detector(data: DenseTrainingSet) -> OODDetector | None:
     sources = data.sources[rows].repeat(tiles.shape[1])
     groups = None if data.groups is None else data.groups[sources]
     classes = len(data.spaces.labelled)
-    detector = fit_tile_ood_detector(np.vstack(list(tiles)), sources, groups, classes)
+    detector = fit_tile_ood_detector(
+        np.vstack(list(tiles)), sources, groups, classes, is_annotated=bool(data.regions)
+    )
     patients = count_groups(slide.group for slide in data.slides) or _PATIENTS[-1]
     margin = np.interp(patients, _PATIENTS, _OOD_MARGINS)
     return detector and replace(detector, scale=detector.scale * np.float32(margin))

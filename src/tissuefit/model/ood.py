@@ -19,6 +19,10 @@ _FOLDS = 4
 #: held-out scores. A margin is needed because new slides score higher than new patches of known
 #: slides do, especially if only one slide is known.
 _MARGIN_BY_IMAGE, _MARGIN_AFTER_ONE_SLIDE, _MARGIN_BY_GROUP = 0.5, 1.4, 0.1
+#: With fewer annotated groups than this, a threshold by group is not used if it is over the second
+#: figure times that by place. It then shows that the slides differ too much to stand in for one
+#: another, and it would accept any tissue at all, even another stain.
+_FEW_GROUPS, _MOST_BY_GROUP = 5, 1.4
 
 
 class InDistribution(NamedTuple):
@@ -28,6 +32,7 @@ class InDistribution(NamedTuple):
         neighbourhoods: A code for each row. Rows that share one are held out together.
         groups: A code for each row's patient or slide, or None if any is unknown.
         mixtures: The features of mixtures. They shape the axes, but not the threshold.
+        is_annotated: Whether the rows are from drawn labels, of which a slide may have very few.
     """
 
     features: Floats
@@ -36,6 +41,7 @@ class InDistribution(NamedTuple):
     groups: Ints | None
     variations: Variations
     mixtures: Floats
+    is_annotated: bool = False
 
 
 def fit_ood_detector(known: InDistribution, earlier: OODDetector | None) -> OODDetector | None:
@@ -49,14 +55,16 @@ def fit_ood_detector(known: InDistribution, earlier: OODDetector | None) -> OODD
 
 
 def fit_tile_ood_detector(
-    tiles: Floats, sources: Ints, groups: Ints | None, classes: int
+    tiles: Floats, sources: Ints, groups: Ints | None, classes: int, *, is_annotated: bool
 ) -> OODDetector | None:
     """Fit a detector to the mean tokens of a dense head's training tiles.
 
     The tiles are already augmented and mixed, so no variations or mixtures are added.
     """
     rows, no_variations = np.arange(len(tiles)), Variations(tiles[:0], sources[:0])
-    known = InDistribution(tiles, np.zeros_like(rows), sources, groups, no_variations, tiles[:0])
+    known = InDistribution(
+        tiles, np.zeros_like(rows), sources, groups, no_variations, tiles[:0], is_annotated
+    )
     return _fit(known, rows, classes)
 
 
@@ -80,7 +88,10 @@ def _fit(known: InDistribution, rows: Ints, classes: int) -> OODDetector | None:
     threshold = _threshold(_held_out_scores(known, rows, known.neighbourhoods, axes), margin)
     if known.groups is not None:
         by_group = _threshold(_held_out_scores(known, rows, known.groups, axes), _MARGIN_BY_GROUP)
-        threshold = max(threshold, by_group)
+        # The inverse Simpson index, in which a group with few rows counts for little.
+        groups = 1 / np.square(np.bincount(known.groups) / len(known.groups)).sum()
+        is_too_wide = groups < _FEW_GROUPS and by_group > _MOST_BY_GROUP * threshold > 0
+        threshold = threshold if known.is_annotated and is_too_wide else max(threshold, by_group)
     if not threshold:
         return None
     features = np.vstack([known.features[rows], known.variations.features])

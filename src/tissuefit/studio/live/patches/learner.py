@@ -161,6 +161,7 @@ class PatchLearner(Learner[PatchSlide]):
             None if groups is None else groups[rows],
             Variations(copies, varied.repeat(2)),
             mixtures=features[:0],
+            is_annotated=True,
         )
 
     def _encode_variations(self, slide: PatchSlide, row: int, column: int) -> Floats:
