@@ -47,7 +47,7 @@ def test_existing_annotations_are_loaded_and_never_changed(opened, slide, tmp_pa
     before = everything_under(tmp_path / "slides")
     for blue in (300_000, 290_000):
         with opened(tmp_path / "slides", folder=tmp_path / folder) as workspace:
-            assert areas(workspace) == {"blue": blue, "pink": 180_000}
+            assert areas(workspace, workspace.slides[0].name) == {"blue": blue, "pink": 180_000}
             workspace.draw(workspace.slides[0], square(300, 300, 100, None))
             assert workspace.cohort()["notices"] == []
     assert before.items() <= everything_under(tmp_path / "slides").items()

@@ -15,6 +15,7 @@ from tissuefit.model.synthetic import Variations
 _MAX_PATCHES, _LEAST_PATCHES_A_CLASS = 400, 10
 _AXES, _AXES_A_CLASS, _MOST_AXES = 64, 4, 1024
 _FOLDS = 4
+_AXES_A_STEP, _WITH_EASE = 4, 0.7
 #: The threshold is ``p90 * (p90 / median) ** margin``, where p90 is the 90th percentile of the
 #: held-out scores. A margin is needed because new slides score higher than new patches of known
 #: slides do, especially if only one slide is known.
@@ -78,6 +79,18 @@ def extend_ood_detector(old: OODDetector, features: Floats) -> OODDetector:
     uncentred = CentredMatrix(residuals, np.zeros_like(old.mean), np.ones_like(old.mean))
     new_axes = _principal_axes(uncentred, min(_AXES, room))
     return OODDetector(old.mean, old.scale, np.hstack([old.axes, new_axes], dtype=np.float32))
+
+
+def with_fewest_new_axes(extended: OODDetector, old: OODDetector, features: Floats) -> OODDetector:
+    """Keep only as many of a detector's new axes as it needs to accept these features with ease.
+
+    Every axis makes all tissue more familiar, which a few strokes give no ground for.
+    """
+    for count in range(old.axes.shape[1], extended.axes.shape[1], _AXES_A_STEP):
+        fewer = OODDetector(old.mean, old.scale, extended.axes[:, :count].copy())
+        if np.quantile(fewer.scores(features), 0.9) < _WITH_EASE:
+            return fewer
+    return extended
 
 
 def _fit(known: InDistribution, rows: Ints, classes: int) -> OODDetector | None:

@@ -135,7 +135,8 @@ def _open_slides(
         try:
             _open_slide(study, name, [file for file in files if not folder.owns(file)])
         except TissuefitError as error:
-            study.unreadable.append((name, str(error)))
+            if listed.path.name not in dict(study.unreadable):
+                study.unreadable.append((name, str(error)))
             study.left_out.append(name)
     for name in folder.slides.keys() - study.drawings.drawn.keys():
         if name not in given and (file := folder.file_of(name)):

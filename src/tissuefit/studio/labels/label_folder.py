@@ -163,7 +163,8 @@ class LabelFolder:
             old.labelled &= current_ids.get(old.path, old.slide_id) == old.slide_id
         for path, entry in slides.items():
             old = known.get(names[path], entry)
-            entry.patient, entry.copied = entry.patient or old.patient, old.copied
+            entry.patient = entry.patient or old.patient
+            entry.labelled, entry.copied = old.labelled, old.copied
             known[names[path]] = entry
         return names
 

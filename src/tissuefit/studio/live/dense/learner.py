@@ -1,5 +1,7 @@
 """Training a dense head on the studio's labels, or correcting that of the starting model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tissuefit.features.encoder import EncoderExtractor
@@ -8,6 +10,7 @@ from tissuefit.heads.decoder import Decoder
 from tissuefit.model import dense_fit
 from tissuefit.model.dense_data import DenseTrainingSet
 from tissuefit.model.dense_head import DenseHead, dense_downsample_for
+from tissuefit.model.ood import with_fewest_new_axes
 from tissuefit.studio.live.correction import Anchors, fit_correction
 from tissuefit.studio.live.dense.annotated import annotated_slides
 from tissuefit.studio.live.dense.crops import CropCache
@@ -85,4 +88,10 @@ class DenseLearner(Learner[DenseSlide]):
         arrays["project.weight"][-len(codes) :] += layer.weights.T
         arrays["project.bias"][-len(codes) :] += layer.bias
         spaces = base.spaces.with_classes(old_codes, codes) + data.spaces
-        return dense_fit.corrected_head_of(Decoder.from_arrays(arrays), data, base, spaces, seed=0)
+        head = dense_fit.corrected_head_of(Decoder.from_arrays(arrays), data, base, spaces, seed=0)
+        if not (head.ood_detector and base.ood_detector):
+            return head
+        tiles = np.vstack(list(data.crops.tile_means(rows[: len(data.regions)])))
+        return replace(
+            head, ood_detector=with_fewest_new_axes(head.ood_detector, base.ood_detector, tiles)
+        )
