@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 
 import pytest
 
@@ -86,9 +87,10 @@ def test_polygons_are_the_ones_that_were_meant(screen, launch, slide, tmp_path):
         return [(left, top), (left + 100, top), (left + 100, top + 100), (left, top + 100)]
 
     def expect_squares(**counts):
-        page.wait_for_function(
-            "async () => !(await import('/static/stage.js')).layers.sketches.length"
-        )
+        unsaved = "async () => (await import('/static/stage.js')).layers.sketches.length"
+        deadline = time.monotonic() + 30
+        while page.evaluate(unsaved) and time.monotonic() < deadline:
+            page.wait_for_timeout(50)
         wanted = {name: 10_000 * count for name, count in counts.items()}
         assert drawn_areas(tmp_path) == pytest.approx(wanted, rel=0.04)
 
@@ -106,19 +108,19 @@ def test_polygons_are_the_ones_that_were_meant(screen, launch, slide, tmp_path):
         page.mouse.dblclick(*on_screen(page, square(400)[3]))
         expect_squares(a=2)
 
-        for key in ("Control+z", "Backspace"):  # Each takes back a corner, and no stroke.
-            click(page, *square(540)[:2], (900, 800))
-            page.keyboard.press(key)
-            click(page, *square(540)[2:])
+        for count, key, top in ((3, "Control+z", 300), (4, "Backspace", 450)):
+            click(page, *square(540, top)[:2], (900, 800))
+            page.keyboard.press(key)  # It takes back a corner, and no stroke.
+            click(page, *square(540, top)[2:])
             page.keyboard.press("Enter")
-            expect_squares(a=3)
+            expect_squares(a=count)
 
         click(page, *square(680)[:2])  # It outlasts another tool, and takes the new class.
         page.keyboard.press("m")
         page.keyboard.press("1")
         click(page, *square(680)[2:])
         page.keyboard.press("Enter")
-        expect_squares(a=3, b=1)
+        expect_squares(a=4, b=1)
 
         click(page, *square(300, 600)[:3])
         page.keyboard.press("Escape")
@@ -127,7 +129,7 @@ def test_polygons_are_the_ones_that_were_meant(screen, launch, slide, tmp_path):
         let_go(page, redrawn=False)
         with page.expect_response("**/steps?*"):
             page.keyboard.press("Control+z")
-        expect_squares(a=3)
+        expect_squares(a=4)
 
 
 def test_the_keyboard_and_the_choices_that_outlast_a_reload(screen, launch, slide, tmp_path):

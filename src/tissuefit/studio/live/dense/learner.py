@@ -4,8 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from tissuefit.common.types import Floats
+from tissuefit.data.label_raster import UNLABELLED
+from tissuefit.data.training_regions import CROP_SIDE
 from tissuefit.features.encoder import EncoderExtractor
 from tissuefit.features.extractor import Extractor
+from tissuefit.features.tiles import TILE
 from tissuefit.heads.decoder import Decoder
 from tissuefit.model import dense_fit
 from tissuefit.model.dense_data import DenseTrainingSet
@@ -91,7 +95,17 @@ class DenseLearner(Learner[DenseSlide]):
         head = dense_fit.corrected_head_of(Decoder.from_arrays(arrays), data, base, spaces, seed=0)
         if not (head.ood_detector and base.ood_detector):
             return head
-        tiles = np.vstack(list(data.crops.tile_means(rows[: len(data.regions)])))
+        tiles = _labelled_tiles(data)
         return replace(
             head, ood_detector=with_fewest_new_axes(head.ood_detector, base.ood_detector, tiles)
         )
+
+
+def _labelled_tiles(data: DenseTrainingSet) -> Floats:
+    """The mean token of each tile of the plain crops that holds a label."""
+    plain, tiles_a_side = np.arange(len(data.regions)), CROP_SIDE // TILE
+    is_labelled = data.crops.labels[plain] != UNLABELLED
+    by_tile = is_labelled.reshape(
+        len(plain), *(tiles_a_side, is_labelled.shape[1] // tiles_a_side) * 2
+    )
+    return data.crops.tile_means(plain)[by_tile.any((2, 4)).reshape(len(plain), -1)]

@@ -157,7 +157,7 @@ class PatchLearner(Learner[PatchSlide]):
         return InDistribution(
             features,
             labels,
-            samples.neighbourhoods[rows],
+            factorize([(slide, row // 2, column // 2) for slide, row, column in chosen]),
             None if groups is None else groups[rows],
             Variations(copies, varied.repeat(2)),
             mixtures=features[:0],
