@@ -15,9 +15,10 @@ from tests.studio_helpers import as_mapped, draw_two, saved, share_right
 from tissuefit import TissuefitError
 from tissuefit.common.progress import Cancelled, observed_by
 from tissuefit.studio.labels.strokes import Stroke
-from tissuefit.studio.live import background, trainer
+from tissuefit.studio.live import trainer
 from tissuefit.studio.live.correction import Anchors, fit_correction
 from tissuefit.studio.live.patches.slide import PatchSlide
+from tissuefit.studio.live.slide_map import SlideMap
 from tissuefit.studio.live.tile_store import TileStore
 
 
@@ -35,12 +36,20 @@ def narrow(picture, tmp_path):
     return write_slide(tmp_path / "narrow.tif", picture[280:623, 570:951], 0.5, 1, "zlib")
 
 
+def check_that_a_map_grows_into_the_whole_map(whole):
+    grown, rng = SlideMap(whole.slide, whole.model), np.random.default_rng(0)
+    for share in (0.2, 0.5, 0.9, 1):
+        grown.extend(grown.waiting & (rng.random(grown.covered.shape) <= share))
+    assert np.mean(grown.guesses == whole.guesses) > 0.9999
+
+
 def test_a_patch_classifier_maps_as_the_studio_showed(opened, slide, narrow):
     with opened(slide, narrow) as workspace:
         whole, small = sorted(workspace.slides, key=lambda state: state.name, reverse=True)
         draw_two(workspace, whole)
         result = as_mapped(workspace, whole, model := saved(workspace))
         as_mapped(workspace, small, model)
+        check_that_a_map_grows_into_the_whole_map(workspace.background.maps[whole])
         assert "one slide" in settle(workspace, whole)["accuracy"]["text"]
     found = [figures["area_mm2"] for figures in result.areas.values()]
     assert found == pytest.approx([0.075, 0.045], abs=0.012)
@@ -48,9 +57,8 @@ def test_a_patch_classifier_maps_as_the_studio_showed(opened, slide, narrow):
 
 
 def test_a_dense_head_learns_hairlines_maps_as_shown_and_is_corrected_and_updated(
-    opened, slide, narrow, with_mauve, tiny_vit, tmp_path, monkeypatch
+    opened, slide, narrow, with_mauve, tiny_vit, tmp_path
 ):
-    monkeypatch.setattr(background, "_TILES_MAPPED_AT_ONCE", 3)
     with opened(slide, narrow, encoder=tiny_vit, patch_size=56, keep_ink=True) as workspace:
         whole, small = sorted(workspace.slides, key=lambda state: state.name, reverse=True)
         wait_until_read(workspace, whole)
@@ -60,6 +68,7 @@ def test_a_dense_head_learns_hairlines_maps_as_shown_and_is_corrected_and_update
         as_mapped(workspace, whole, model := saved(workspace))
         assert share_right(workspace, whole) > 0.9
         as_mapped(workspace, small, model)
+        check_that_a_map_grows_into_the_whole_map(workspace.background.maps[whole])
         for kind in ("confidence", "unfamiliar"):
             box, pixels = workspace.overlay(small, (-99, -99, 999, 999), kind)
             assert (box, pixels[..., 3].mean() > 200) == (pytest.approx(small.whole), True)

@@ -114,7 +114,7 @@ class ProbabilityDecoder(nn.Module):
         super().__init__()
         self.decoder = Decoder.from_arrays(arrays)
 
-    def forward(self, projected: Tensor, pixels: Tensor, present: Tensor) -> Tensor:
+    def forward(self, projected: Tensor, pixels: Tensor, present: Tensor | None = None) -> Tensor:
         logits = self.decoder(projected, pixels, present)
         return torch.cat([logits[:, :-1].softmax(1), logits[:, -1:]], 1)
 

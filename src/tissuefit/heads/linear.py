@@ -36,8 +36,7 @@ class Head(ABC):
         """The softmax of scores (..., C). Those of out-of-distribution samples are flattened."""
         if ood_scores is not None:
             scores = scores * confidence_factor(ood_scores)[..., None]
-        odds = np.exp(self.inverse_temperature * (scores - scores.max(-1, keepdims=True)))
-        return np.asarray(odds / odds.sum(-1, keepdims=True))
+        return softmax(self.inverse_temperature * (scores - scores.max(-1, keepdims=True)))
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,12 @@ class LinearHead(Head):
             np.ascontiguousarray(part, np.float32) for part in (self.weights, self.bias)
         )
         return LinearHead(weights, bias, self.inverse_temperature)
+
+
+def softmax(logits: Floats) -> Floats:
+    """Probabilities along the last axis."""
+    odds = np.exp(logits - logits.max(-1, keepdims=True))
+    return np.asarray(odds / odds.sum(-1, keepdims=True))
 
 
 def project_to_simplex(estimates: Floats) -> Floats:

@@ -5,10 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
-from scipy.special import softmax
 
 from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour
 from tissuefit.common.types import Bools, Floats, Ints, Pixels, Size
+from tissuefit.heads.linear import softmax
 from tissuefit.slides.slide import Box
 from tissuefit.studio.live.encoded_slide import EncodedSlide
 from tissuefit.studio.live.preview import Preview
@@ -16,7 +16,7 @@ from tissuefit.studio.live.slide_map import SlideMap
 
 OverlayKind = Literal["classes", "confidence", "unfamiliar", "result"]
 #: The longest side of a picture, and the most tokens that a preview scores for one.
-_MAX_SIDE, _MAX_TOKENS = 1000, 50_000
+_MAX_SIDE, _MAX_TOKENS = 1000, 30_000
 #: The out-of-distribution scores at the two ends of the unfamiliarity overlay's colour scale.
 _FAMILIAR, _FOREIGN = 0.6, 1.4
 _STRIPES = 4
@@ -98,7 +98,7 @@ def draw_live_map(
         after = slide.scores(tokens.rows, tokens.columns, preview.layer)
         after += before @ preview.mixing if shown else 0
     if kind == "confidence":
-        sureness, chance = tokens.enlarge(softmax(after, -1).max(-1)), 1 / after.shape[-1]
+        sureness, chance = tokens.enlarge(softmax(after).max(-1)), 1 / after.shape[-1]
         return Overlay(window.box, _scale((sureness - chance) / (1 - chance), guesses))
     assert preview is not None
     corrected = tokens.top_class(after)

@@ -71,7 +71,7 @@ class Workspace:
     def draw(self, slide: SlideState, stroke: Stroke, tab: str = "") -> str | None:
         """Add a stroke. Returns a notice if the map will not show its effect where it lies."""
         self.drawings.draw(slide, stroke, tab)
-        self.background.wake()
+        self.background.make_way()
         learner, area = self.background.trainer.learner, stroke.area(slide.size)
         encoded = learner.opened.get(slide) if learner else None
         if not encoded or stroke.number is None or area.is_empty:

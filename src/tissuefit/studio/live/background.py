@@ -20,10 +20,11 @@ from tissuefit.studio.live.trainer import Trainer, explained
 from tissuefit.studio.slide_state import SlideState
 from tissuefit.studio.study import Study
 
-#: How many slides keep their maps, and how many tiles a map grows by at a time.
-_MAPS_KEPT, _TILES_MAPPED_AT_ONCE = 3, 2000
-#: While more is being read, a map grows only this often, in seconds.
-_GROWS_EVERY = 4.0
+_MAPS_KEPT = 3
+#: While more is being read, a map takes at most this share of the time to grow.
+_GROWING_SHARE = 0.15
+#: After a stroke, the work waits for this many seconds, to leave the cores to the overlay.
+_AFTER_A_STROKE = 0.4
 
 type _Task = tuple[SlideState, Callable[[], object]]
 
@@ -43,7 +44,8 @@ class Background:
         self.doubts: dict[SlideState, SlideDoubt] = {}
         self.progress, self.is_paused = 0, False
         self._study, self._view = study, (study.slides[0], study.slides[0].whole)
-        self._grown_at, self._turn, self._judged_whole = 0.0, 0, object()
+        self._grows_at = self._resumes_at = 0.0
+        self._turn, self._judged_whole = 0, object()
         self._woken, self._stopping = threading.Event(), False
         self.trainer = Trainer(study, self._woken.set, self._is_view_behind)
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -56,6 +58,11 @@ class Background:
     def wake(self) -> None:
         self._woken.set()
         self.trainer.wake()
+
+    def make_way(self) -> None:
+        """Note that the labels have changed, and leave the cores free for a moment."""
+        self._resumes_at = time.monotonic() + _AFTER_A_STROKE
+        self.wake()
 
     def stop(self) -> None:
         self._stopping = True
@@ -93,6 +100,7 @@ class Background:
     def _check(self, *_: object) -> None:
         if self._stopping:
             raise Cancelled
+        time.sleep(max(self._resumes_at - time.monotonic(), 0))
 
     def _tasks_in_order(self, learner: Learner[Any]) -> Iterator[_Task]:
         (slide, box), model, labels = self._view, self.trainer.model, self._study.labels()
@@ -119,7 +127,7 @@ class Background:
             elif (waiting := shown.waiting).any() and (
                 not (shown.tissue.wanted & ~shown.slide.store.ready).any()
                 or (is_view_read and (waiting & in_view(shown.slide)).any())
-                or time.monotonic() > self._grown_at + _GROWS_EVERY
+                or time.monotonic() > self._grows_at
             ):
                 yield slide, partial(self._grow, shown)
         yield from read(slide, lambda encoded: encoded.chosen(encoded.spots))
@@ -143,32 +151,29 @@ class Background:
                 yield other, partial(self._judge, learner, other)
         yield from rest
 
-    def _nearest(self, encoded: EncodedSlide, tiles: Bools, count: int) -> Bools:
-        """Those of these tiles that are nearest to the centre of the view."""
+    def _read(self, encoded: EncodedSlide, tiles: Bools) -> None:
+        """Encode a batch of these tiles, from the centre of the view outwards."""
         centre = np.reshape(self._view[1], (2, 2)).mean(0)[::-1] / encoded.layout.tile_size
         places = np.argwhere(tiles)
         distances = np.abs(places + 0.5 - centre).max(1)
-        return encoded.chosen(places[np.argsort(distances, kind="stable")[:count]])
-
-    def _read(self, encoded: EncodedSlide, tiles: Bools) -> None:
-        encoded.encode(self._nearest(encoded, tiles, BATCH))
+        encoded.encode(encoded.chosen(places[np.argsort(distances, kind="stable")[:BATCH]]))
         self.progress += self.trainer.model is None
 
     def _map_anew(self, encoded: EncodedSlide, model: Any) -> None:
         """Replace a slide's map. The old one is shown until the new one covers as much."""
         shown, old = SlideMap(encoded, model), self.maps.get(encoded.slide)
-        if old and (tiles := shown.waiting & old.covered).any():
+        first = encoded.layout.tiles_in(self._view[1]) | (old.covered if old else False)
+        if (tiles := shown.waiting & first).any():
             shown.extend(tiles)
-        self._grow(shown)
         others = [item for item in self.maps.items() if item[0] is not encoded.slide]
         self.maps = dict([*others, (encoded.slide, shown)][-_MAPS_KEPT:])
         self.progress += 1
 
     def _grow(self, shown: SlideMap) -> None:
-        if (tiles := self._nearest(shown.slide, shown.waiting, _TILES_MAPPED_AT_ONCE)).any():
-            shown.extend(tiles)
-            self.progress += 1
-        self._grown_at = time.monotonic()
+        start = time.monotonic()
+        shown.extend(shown.waiting)
+        self.progress += 1
+        self._grows_at = start + (time.monotonic() - start) / _GROWING_SHARE
 
     def _judge(self, learner: Learner[Any], slide: SlideState) -> None:
         if model := self.trainer.model:

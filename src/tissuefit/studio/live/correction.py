@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from tissuefit.common.types import Bools, Floats, Ints
 from tissuefit.heads.linear import LinearHead
@@ -101,8 +100,10 @@ class _AnchoredRidge:
         strata = 2 * labels + is_wrong
         weights = 1 / np.sqrt(np.bincount(strata)[strata], dtype=np.float32)
         self._weights = weights / weights.sum()
-        variances = np.vstack([self.inputs[::3], self.others[::3]]).var(0)
-        self._gram = _moments(self.inputs, self._weights)
+        variances = np.vstack(
+            [part[:: len(part) // 300 + 1] for part in (self.inputs, self.others)]
+        ).var(0)
+        self._gram = _moments(self.inputs, self._weights).astype(float)
         self._gram += np.diag(_RIDGE * (variances + variances.mean() / 100) + 1e-6)
         if anchors.moments is not None:
             self._gram += _TRAINING_STIFFNESS * anchors.moments
@@ -117,12 +118,14 @@ class _AnchoredRidge:
             mistakes: For each output, the tokens (n, outputs) whose change shows what it is for.
             stiffness: The penalty on each anchor.
         """
+        from scipy.linalg import cho_factor, cho_solve
+
         weights = stiffness / max(len(self.others), 1)
         gram, outputs = self._gram + _moments(self.others, weights), np.flatnonzero(mistakes.any(0))
         for releases_left in reversed(range(1 + _RELEASES * bool(len(weights) and len(outputs)))):
-            factor, change = cho_factor(gram, check_finite=False), np.zeros(mistakes.shape, "f4")
+            factor, change = cho_factor(gram.T, check_finite=False), np.zeros(mistakes.shape, "f4")
             for _ in range(_ITERATIONS):
-                moment = self.inputs.T @ (self._weights[:, None] * targets(change))
+                moment = ((self._weights[:, None] * targets(change)).T @ self.inputs).T
                 layer = cho_solve(factor, moment, check_finite=False).astype(np.float32)
                 change = self.inputs @ layer
             if releases_left:
@@ -162,7 +165,7 @@ def _deficit(label: int, logits: Floats) -> Floats:
 
 def _moments(inputs: Floats, weights: Floats) -> Floats:
     scaled = inputs * np.sqrt(weights, dtype=np.float32)[:, None]
-    return (scaled.T @ scaled).astype(float)
+    return np.asarray(scaled.T @ scaled)
 
 
 def with_ones(features: Floats) -> Floats:

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
-from scipy.special import softmax
 
 from tissuefit.common.types import Bools, Floats, Ints
+from tissuefit.heads.linear import softmax
 from tissuefit.mapping.suggestions import SUGGESTION_SIDE, suggest_regions
 from tissuefit.slides.slide import Box
 from tissuefit.studio.live.encoded_slide import EncodedSlide
@@ -78,7 +78,7 @@ def _places(
         grid[*tiles.T] = (values.T * weights).T
         return grid
 
-    probabilities = softmax(scores.logits, -1)
+    probabilities = softmax(scores.logits)
     doubt = on_grid(np.minimum(2 * (1 - probabilities.max(-1)), 1).mean((1, 2)))
     unfamiliar, places = on_grid(scores.ood_scores > 1), []
     for found in suggest_regions(on_grid(probabilities.mean((1, 2))), unfamiliar, doubt=doubt):

@@ -166,7 +166,8 @@ class EncodedSlide(ABC):
         rows, columns, down, across = self._locate(*self._windows(points))
         is_read = (index[rows, columns] >= 0).all((1, 2))
         tokens = records["tokens"][index[rows, columns][is_read], down[is_read], across[is_read]]
-        return np.asarray(tokens.mean((1, 2), np.float32) * TOKEN_STEP), is_read
+        sums = tokens[:, 0, 0] if self.window == 1 else tokens.sum((1, 2), np.float32)
+        return np.multiply(sums, TOKEN_STEP / self.window**2, dtype=np.float32), is_read
 
     def scores(self, rows: Ints, columns: Ints, layer: LinearHead) -> Floats:
         """A layer's scores (rows, columns, C) at evenly spaced tokens. They are 0 where unread."""

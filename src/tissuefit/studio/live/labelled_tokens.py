@@ -59,10 +59,10 @@ class UnlabelledTokens(NamedTuple):
     in_spots: Ints
 
     @classmethod
-    def of(cls, slide: EncodedSlide) -> UnlabelledTokens:
+    def of(cls, slide: EncodedSlide, count: int = _UNLABELLED) -> UnlabelledTokens:
         grid, (down, across) = slide.layout.grid, slide.layout.first_tokens
         in_spots = np.argwhere(np.ones((len(slide.spots), 2 * grid, 2 * grid), bool))
-        count = _UNLABELLED // math.isqrt(slide.window)
+        count //= math.isqrt(slide.window)
         in_spots = np.random.default_rng(0).permutation(in_spots)[:count]
         tiles = slide.spots[in_spots[:, 0], *(in_spots[:, 1:] // grid).T]
         points = np.column_stack([down[tiles[:, 0]], across[tiles[:, 1]]]) + in_spots[:, 1:] % grid

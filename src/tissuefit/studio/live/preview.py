@@ -1,5 +1,6 @@
 """The closed-form layer that answers a stroke at once, until a new model has been trained."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ from tissuefit.studio.live.learner import Learner
 from tissuefit.studio.live.slide_map import SlideMap
 from tissuefit.studio.study import Labels
 
-#: How many labelled tokens the layer is fitted to.
-_TOKENS = 3000
+#: How many labelled tokens the layer is fitted to, and how many unlabelled ones anchor it.
+_TOKENS, _ANCHORS = 1200, 1000
 
 
 class Preview(NamedTuple):
@@ -43,7 +44,7 @@ def preview_of_map(shown: SlideMap, labels: Labels, numbers: list[int]) -> Previ
     if len(features):
         points = tokens.points[is_read].clip(0, np.subtract(shown.logits.shape[:2], 1))
         codes = np.array([numbers.index(number) for number in tokens.numbers[is_read]])
-        others = UnlabelledTokens.of(slide)
+        others = UnlabelledTokens.of(slide, _ANCHORS)
         is_mapped = (logits := shown.logits[*others.points.T]).any(1)
         anchors = Anchors(others.features[is_mapped], logits[is_mapped] @ mixing, model.moments)
         new = [code for code, number in enumerate(numbers) if number not in model.numbers]
@@ -82,4 +83,4 @@ def class_mixing(old: list[int], new: list[int]) -> Floats:
 
 
 def _per_class(slide: EncodedSlide, numbers: list[int]) -> int:
-    return _TOKENS // slide.window // max(len(numbers), 1) + 1
+    return _TOKENS // math.isqrt(slide.window) // max(len(numbers), 1) + 1

@@ -287,6 +287,11 @@ async function start() {
     setKind("result");
     results.openResults();
   }
+  // The server loads its encoder at the first poll, which would hold up the first picture.
+  await new Promise((resolve) => {
+    stage.viewer.addOnceHandler("tile-loaded", resolve);
+    setTimeout(resolve, 2 * POLL_MS);
+  });
   poll();
 }
 

@@ -12,6 +12,7 @@ import numpy as np
 import shapely
 
 from tissuefit.common.errors import TissuefitError
+from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Floats, Pixels
 from tissuefit.data.annotated import AnnotatedSlide
@@ -78,7 +79,12 @@ class CropCache:
             crop = augmented_crop(regions[recipe.region], recipe.label, rng)
             return sometimes_with_glass(crop, spaces, rng)
 
-        crops = self._encode([*map(plain_crop, regions), *prefetch(make, recipes)])
+        made = list(map(plain_crop, regions))
+        with progress("Making crops", len(recipes)) as advance:
+            for crop in prefetch(make, recipes):
+                made.append(crop)
+                advance(1)
+        crops = self._encode(made)
         sources = np.array([*range(len(regions)), *(recipe.region for recipe in recipes)])
         groups = factorize([group_key(slides[region.slide].group) for region in regions])
         return DenseTrainingSet(crops, sources, groups, regions, slides, spaces)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from tissuefit.common.types import Floats
+from tissuefit.common.types import Floats, Pixels
 from tissuefit.features.extractor import Extractor
 from tissuefit.features.tiles import OUTPUTS_PER_TOKEN, TOKENS_PER_TILE
 from tissuefit.heads.decoder import ProbabilityDecoder
@@ -95,7 +95,8 @@ class DenseModel(TrainedModel[DenseSlide]):
     def classifier(self, classes: Classes) -> Classifier:
         return whole_model(self._study, self._extractor, self, self.head, classes)
 
-    def _decode(self, *inputs: Any) -> Floats:
+    def _decode(self, projected: Floats, pixels: Pixels, present: Floats) -> Floats:
+        inputs = [projected, pixels] if present.all() else [projected, pixels, present]
         with torch.inference_mode():
             return np.asarray(self._network(*map(torch.from_numpy, inputs)).contiguous().numpy())
 

@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import numpy as np
+import torch
 
 from tissuefit.common.types import Bools, Floats, Pixels
 from tissuefit.features.encoder import EncoderExtractor
@@ -18,7 +19,7 @@ from tissuefit.studio.live.encoded_slide import EncodedSlide, TileLayout
 from tissuefit.studio.live.tile_store import TOKEN_STEP, TileStore
 from tissuefit.studio.slide_state import SlideState
 
-_TILES_AT_ONCE = 8
+_TILES_AT_ONCE = 16
 
 
 class DenseSlide(EncodedSlide):
@@ -40,13 +41,13 @@ class DenseSlide(EncodedSlide):
     def replay(self, head: DenseHead, wanted: Bools) -> Generator[EncodedTile]:
         """The wanted tiles as the encoder would give them to this head."""
         index, records = self.store.read()
-        weights, bias = head.arrays["project.weight"].T * TOKEN_STEP, head.arrays["project.bias"]
+        weights = torch.from_numpy(head.arrays["project.weight"].T * TOKEN_STEP)
+        bias = head.arrays["project.bias"]
         numbers = index[wanted]
         for start in range(0, len(numbers), _TILES_AT_ONCE):
             batch = records[numbers[start : start + _TILES_AT_ONCE]]
-            tokens = batch["tokens"].astype(np.float32)
-            projected = (tokens.reshape(-1, len(weights)) @ weights).reshape(*tokens.shape[:3], -1)
-            means = tokens.mean((1, 2)) * TOKEN_STEP
+            tokens = torch.from_numpy(batch["tokens"]).float()
+            projected, means = (tokens @ weights).numpy(), tokens.mean((1, 2)).numpy() * TOKEN_STEP
             yield from map(EncodedTile, projected + bias, batch["extra"], means, strict=True)
 
     def _lay_out(self, view: View, survey: Survey) -> TileLayout:
