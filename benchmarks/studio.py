@@ -23,6 +23,21 @@ LENGTH = 600
 WAITS_AFTER = 10, 20, 30
 
 
+#: Times each stroke in the page, from the release of the mouse to the frame with its overlay.
+STOPWATCH = """() => {
+    let released;
+    addEventListener("pointerup", (event) => (released = event.timeStamp), true);
+    const layers = document.getElementById("layers");
+    let shown = layers.dataset.revision;
+    new MutationObserver(() => {
+        if (layers.dataset.revision === shown) return;
+        shown = layers.dataset.revision;
+        window.answered = new Promise((resolve) =>
+            requestAnimationFrame(() => resolve(performance.now() - released)));
+    }).observe(layers, { attributeFilter: ["data-revision"] });
+}"""
+
+
 def brush_class(page, truth, number, rng):
     """Start a stroke at a random place that lies well inside this class."""
     while True:
@@ -48,10 +63,12 @@ def main(folder):
             for name in list(tiles)[:CLASSES]:
                 browser.add_class(page, name)
             answers, settling = [], []
+            page.evaluate(STOPWATCH)
             for count in range(STROKES + 1):
                 page.keyboard.press(str(count % CLASSES + 1))
                 brush_class(page, truth, count % CLASSES, rng)
-                answers.append(timed(browser.let_go, page, redrawn=count > 0)[1])
+                browser.let_go(page, redrawn=count > 0)
+                answers.append(page.evaluate("async () => (await window.answered) / 1000"))
                 if count in WAITS_AFTER:
                     settling.append(answers[-1] + timed(browser.wait_for, page, "Settled")[1])
                 page.wait_for_timeout(2000)

@@ -86,8 +86,9 @@ def with_fewest_new_axes(extended: OODDetector, old: OODDetector, features: Floa
 
     Every axis makes all tissue more familiar, which a few strokes give no ground for.
     """
-    for count in range(old.axes.shape[1], extended.axes.shape[1], _AXES_A_STEP):
-        fewer = OODDetector(old.mean, old.scale, extended.axes[:, :count].copy())
+    new_axes = extended.axes[:, old.axes.shape[1] :][:, ::-1]  # The largest variance comes first.
+    for count in range(0, new_axes.shape[1], _AXES_A_STEP):
+        fewer = OODDetector(old.mean, old.scale, np.hstack([old.axes, new_axes[:, :count]]))
         if np.quantile(fewer.scores(features), 0.9) < _WITH_EASE:
             return fewer
     return extended
