@@ -73,15 +73,14 @@ class Background:
     def _is_view_behind(self) -> bool:
         """Whether the slide in view is still to be mapped by the latest model."""
         slide = self._view[0]
-        return not slide.error and not self._has_latest_map(slide)
-
-    def _has_latest_map(self, slide: SlideState) -> bool:
         shown = self.maps.get(slide)
-        return shown is not None and shown.model is self.trainer.model
+        return not (slide.error or (shown and shown.model is self.trainer.model))
 
     def _run(self) -> None:
-        while not self._stopping:
+        while True:
             self._woken.clear()
+            if self._stopping:
+                return
             learner, slide = self.trainer.learner, self._view[0]
             try:
                 tasks = self._tasks_in_order(learner) if learner else ()

@@ -82,8 +82,10 @@ class Trainer:
             self.error = explained(error)
             return
         self._on_change()
-        while not self._stopping.is_set():
+        while True:
             self._woken.clear()
+            if self._stopping.is_set():
+                return
             if (labels := self._study.labels()) == self._finished:
                 self._woken.wait()
                 continue
