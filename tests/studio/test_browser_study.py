@@ -83,7 +83,7 @@ def test_labelling_follows_the_advice_and_ends_in_tables(screen, launch, slides,
         expect(page.locator("#results-error")).to_contain_text("classes are blue, pink")
         page.fill("#ratio", "R=pink/(pink+blue)")
         page.press("#ratio", "Enter")
-        expect(page.locator("#results-table th").nth(2)).to_have_text("R")
+        expect(page.locator("#results-table th").nth(3)).to_have_text("R")
         cells = [
             row.locator("td").all_inner_texts() for row in page.locator("#results-table tr").all()
         ]
@@ -91,9 +91,9 @@ def test_labelling_follows_the_advice_and_ends_in_tables(screen, launch, slides,
             page.click("#downloads >> text=patients.csv")
         first, second, third = read_csv(download.value.path())
         assert (first["patient"], float(first["R"])) == ("P1", pytest.approx(3 / 8, abs=0.08))
-        assert cells[1][2] == f"{float(first['R']):.3f}"
-        assert (second["R"], cells[2][2], cells[2][-1]) == ("NA", "NA", "mostly unfamiliar")
-        assert (third["R"], cells[3][-1][:6]) == ("NA", "failed")
+        assert cells[1][3] == f"{float(first['R']):.3f}"
+        assert (second["R"], cells[2][3], cells[2][2]) == ("NA", "NA", "mostly unfamiliar")
+        assert (third["R"], cells[3][2]) == ("NA", "failed")
 
         with page.expect_response("**/0/overlay/result?*"):
             page.click("#results-table button >> text=a")
@@ -107,7 +107,7 @@ def test_a_folder_that_map_wrote_is_reviewed_and_corrected(screen, slides, model
     before = everything_under(tmp_path / "maps")
     with studio("maps", cwd=tmp_path) as (address, _):
         page = open_page(screen, address, "Settled")
-        expect(page.locator("#results-table th").nth(1)).to_have_text("R")
+        expect(page.locator("#results-table th").nth(2)).to_have_text("R")
         expect(page.locator("#results-outdated")).to_be_hidden()
         page.click("#close-results")
         assert painted(page, (500, 500)) == class_colours(1)[0]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import tissuefit
 from tissuefit.cli import options, printing
@@ -106,9 +106,15 @@ def embed(
 
 
 def studio(
-    slides: options.Slides,
+    slides: Annotated[
+        list[Path],
+        Argument(
+            metavar="SLIDE_OR_FOLDER...",
+            help="Slides, folders, a path,patient table, or a folder that map wrote.",
+        ),
+    ],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="DIR", help="Where labels and models are kept.")
+        Path, Option("--output", "-o", metavar="DIR", help="Where labels, models and maps go.")
     ] = Path("tissuefit-labels"),
     model: Annotated[
         Path | None,

@@ -51,16 +51,19 @@ def accuracy_of(study: Study, background: Background) -> dict[str, Any] | None:
     if not (model and (estimate := named_estimate(model, study.drawings.classes))):
         return None
     of_map = estimate if isinstance(estimate, MapAccuracyEstimate) else estimate.map
-    interval = of_map.intervals.get("pixel_accuracy") if of_map else None
-    if not (isinstance(estimate, MapAccuracyEstimate) or (of_map and of_map.pixel_accuracy)):
+    interval: tuple[float, ...] | None = None
+    if of_map and of_map.pixel_accuracy is not None:
+        interval = of_map.intervals.get("pixel_accuracy", (of_map.pixel_accuracy,))
+    elif not isinstance(estimate, MapAccuracyEstimate):
         interval = estimate.low, estimate.high
     return {"interval": interval, "text": " ".join(map(str.strip, str(estimate).splitlines()))}
 
 
 def slide_list(study: Study, background: Background) -> list[dict[str, Any]]:
     """Each slide's state. Those that did not open come last, and have no index."""
-    rows = []
+    rows, learner = [], background.trainer.learner
     for index, slide in enumerate(study.slides):
+        encoded = learner.opened.get(slide) if learner else None
         doubt = background.doubts.get(slide) if background.trainer.model else None
         rows.append(
             {
@@ -68,6 +71,7 @@ def slide_list(study: Study, background: Background) -> list[dict[str, Any]]:
                 "name": slide.name,
                 "patient": slide.patient,
                 "labelled": bool(study.drawings.drawn[slide.name]),
+                "blank": bool(encoded and not encoded.tissue.cover.any()),
                 "unfamiliar": doubt and doubt.unfamiliar_share,
                 "error": slide.error,
             }

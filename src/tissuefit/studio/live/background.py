@@ -145,8 +145,10 @@ class Background:
         self._turn += 1
         rest = read(slide, lambda encoded: encoded.tissue.wanted)
         yield from rest if self._turn % 3 else ()
-        for other in [slide, *self._study.slides] if model else ():
-            if other not in self.doubts or self.doubts[other].model is not model:
+        for other in [slide, *self._study.slides]:
+            if other not in learner.opened:
+                yield other, partial(learner.open, other)
+            elif model and not (other in self.doubts and self.doubts[other].model is model):
                 yield other, partial(self._judge, learner, other)
         yield from rest
 

@@ -11,7 +11,7 @@ export function showCohort({ slides, notices }, current, open) {
   slides.forEach((slide, place) => {
     const row = $("slides").children[place] ?? $("slides").appendChild(newRow(slide, open));
     const unfamiliar = slide.unfamiliar >= SOME_UNFAMILIAR && `${percent(slide.unfamiliar)} unfamiliar`;
-    const states = slide.error ? [`Failed. ${slide.error}`] : [slide.labelled && "Labelled", unfamiliar];
+    const states = slide.error ? [`Failed. ${slide.error}`] : [slide.labelled && "Labelled", slide.blank && "No tissue", unfamiliar];
     row.querySelector(".state").textContent = states.filter(Boolean).join(" · ");
     row.classList.toggle("bad", Boolean(slide.error) || slide.unfamiliar > MOSTLY_UNFAMILIAR);
     row.setAttribute("aria-current", slide.index === current);

@@ -44,19 +44,22 @@ function show({ folder, outdated, classes, colours, scaled, ratios, tables, rows
   const titles = [
     ["Slide"],
     ...(hasPatients ? [["Patient"]] : []),
+    ["Status"],
     ...ratios.map((name) => [name]),
     ...classes.map((name, place) => [key(place), name]),
     ["Unfamiliar"],
-    ["Status"],
   ];
   const figure = (amount, share) => orNA(amount, () => `${area(amount, scaled)} · ${orNA(share, percent)}`);
-  const line = (row) => [
-    cell(row.index === null ? row.name : element("button", { onclick: () => actions.open(row.index) }, row.name)),
-    ...(hasPatients ? [cell(row.patient ?? "NA")] : []),
+  const figures = (row) => [
     ...row.ratios.map((value) => cell(orNA(value, () => value.toFixed(3)))),
     ...row.areas.map((amount, place) => cell(figure(amount, row.shares[place]))),
     cell(orNA(row.unfamiliar, (amount) => area(amount, scaled))),
-    cell(row.status === "failed" ? `failed: ${row.error}` : row.status),
+  ];
+  const line = (row) => [
+    cell(row.index === null ? row.name : element("button", { onclick: () => actions.open(row.index) }, row.name)),
+    ...(hasPatients ? [cell(row.patient ?? "NA")] : []),
+    cell(row.status),
+    ...(row.error ? [element("td", { colSpan: ratios.length + classes.length + 1 }, row.error)] : figures(row)),
   ];
   $("results-table").replaceChildren(
     element("tr", {}, ...titles.map((parts) => element("th", {}, ...parts))),

@@ -30,7 +30,7 @@ export function showStatus(status, state) {
 
   $("job").hidden = !job?.running;
   if (job?.running) {
-    $("job-step").textContent = job.step || job.title;
+    $("job-step").textContent = [job.title, job.step].filter(Boolean).join("\n");
     if (job.share === null) $("job-bar").removeAttribute("value");
     else $("job-bar").value = job.share;
   }
@@ -56,6 +56,6 @@ function progressOf({ error, tiles, done, can_learn, settled }) {
 function showAccuracy({ accuracy, can_learn, testing }) {
   const waiting = can_learn && testing ? "It is tested once the map has settled." : null;
   say("accuracy", accuracy?.interval?.map(percent).join(" to "));
-  $("expected").textContent = accuracy?.text ?? waiting ?? "Draw each class in a few separate places, to test the model.";
+  $("expected").textContent = accuracy?.text ?? waiting ?? "To test the model, draw each class in places that are 0.5 mm or more apart, or on a second slide.";
   $("accuracy-section").classList.toggle("outdated", Boolean(accuracy && waiting));
 }
