@@ -14,7 +14,7 @@ from benchmarks.masked_sets import glands, map_of
 from benchmarks.mosaic import write_slide
 from benchmarks.scripted import stroke_over
 from tests.helpers import DRAWN, everything_under, needs_data, read_csv, tissue, write_geojson
-from tests.studio_helpers import brush_two, expect, open_page, painted
+from tests.studio_helpers import brush_two, drawn_areas, expect, open_page, painted
 from tissuefit.common.colours import class_colours
 
 
@@ -173,3 +173,18 @@ def test_the_default_follows_real_glands_and_an_immunostain_stays_unfamiliar(scr
     found, truth = map_of(model, slides / "a.jpg", data) == 1, sections[0].truth() == 1
     assert np.sum(found & truth) / np.sum(found | truth) > 0.75
     assert model.map(slides / "c.png", mpp=data.mpp).summary()["mostly_unfamiliar"]
+
+
+def test_a_stroke_stays_on_its_slide_when_undo_opens_another(screen, launch, slides, tmp_path):
+    with launch(slides) as (address, _):
+        page = open_page(screen, address)
+        add_class(page, "blue")
+        brush(page, (300, 300), (400, 400))
+        let_go(page, redrawn=False)
+        page.click("#slides button >> nth=1")
+        expect(page.locator("#slides [aria-current=true] .name")).to_have_text("b")
+        brush(page, (500, 500), (600, 600))
+        with page.expect_response("**/1/strokes?*"):
+            page.keyboard.press("Control+z")
+        page.mouse.up()
+    assert (drawn_areas(tmp_path, "a"), list(drawn_areas(tmp_path, "b"))) == ({}, ["blue"])

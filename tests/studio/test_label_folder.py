@@ -293,3 +293,65 @@ def test_tiles_are_the_slides_pixels_with_or_without_a_level_for_them(opened, pi
         small = cv2.resize(picture, (41, 35), interpolation=cv2.INTER_AREA)
         assert np.abs(slide.tile(32, 0, 0) - small.astype(int)).mean() < 2
         assert slide.tile(1, 3, 0) is None
+
+
+def test_labels_that_a_table_named_outlast_it(opened, slide, tmp_path):
+    drawn = write_geojson(tmp_path / "elsewhere" / "x.geojson", *DRAWN)
+    (tmp_path / "t.csv").write_text(f"slide,annotations\n{slide},{drawn}")
+    for source in (tmp_path / "t.csv", slide):
+        with opened(source) as workspace:
+            assert (len(areas(workspace)), workspace.cohort()["notices"]) == (2, [])
+    drawn.unlink()
+    with opened(slide) as workspace:
+        assert "lacks the labels on two" in workspace.study.missing_labels_warning()
+
+
+def test_a_rescan_does_not_take_the_old_labels_or_hide_their_loss(opened, pair, picture, tmp_path):
+    with opened(pair) as workspace:
+        draw_two(workspace, workspace.slides[0])
+    write_slide(tmp_path / "a.tif", np.fliplr(picture), 0.5)
+    with opened(pair) as workspace:
+        assert not workspace.study.labels()
+        assert "another scan" in workspace.cohort()["notices"][0]
+        assert "lacks the labels on a" in workspace.study.missing_labels_warning()
+
+
+def test_a_cut_annotation_file_is_named_even_after_its_slide_is_drawn_on(opened, slide, tmp_path):
+    own = write_geojson(tmp_path / "slides" / "two.geojson", *DRAWN)
+    own.write_bytes(own.read_bytes()[:200])
+    with opened(copy := shutil.copy(slide, tmp_path / "slides")) as workspace:
+        assert "lacks the labels on two" in workspace.study.missing_labels_warning()
+        draw_two(workspace, workspace.slides[0])
+    with opened(copy) as workspace:
+        assert str(own) in workspace.cohort()["notices"][0]
+    (tmp_path / "labels" / "two.geojson").write_text("{")
+    with pytest.raises(TissuefitError, match=r"two\.geojson: cannot be read"), opened(copy):
+        pass
+
+
+def test_labelled_slides_keep_the_models_scale(opened, slide, picture, tmp_path):
+    with opened(slide) as workspace:
+        draw_two(workspace, workspace.slides[0])
+    unscaled = write_slide(tmp_path / "unscaled.tif", np.flipud(picture), None)
+    with pytest.raises(TissuefitError, match="no usable scale"), opened(unscaled):
+        pass
+
+
+def test_undo_follows_another_tabs_merge(opened, slide):
+    with opened(slide) as workspace:
+        for name in "xyz":
+            workspace.drawings.set_class(None, name)
+        workspace.draw(workspace.slides[0], square(300, 300, 100, 0), "a")
+        workspace.draw(workspace.slides[0], square(300, 300, 50, 2), "a")
+        workspace.remove_class(0, into=1, tab="b")
+        workspace.step("a", back=True)
+        assert areas(workspace) == {"y": 10_000}
+
+
+def test_reviewed_maps_bring_their_model_to_a_used_folder(opened, slide, model, tmp_path):
+    with opened(copy := shutil.copy(slide, tmp_path)) as workspace:
+        draw_two(workspace, workspace.slides[0])
+    model.save(tmp_path / "mine.tfit")
+    model.map_all(copy, tmp_path / "maps")
+    with opened(tmp_path / "maps", device="cpu") as workspace:
+        assert model.info()["id"] in workspace.state(workspace.slides[0])["settings"]

@@ -96,6 +96,12 @@ def tile(
     return _jpeg(pixels)
 
 
+@routes.post("/slides/{index}/retry")
+def retry(work: Work, slide: OpenSlide) -> Response:
+    work.retry(slide)
+    return _json()
+
+
 @routes.post("/slides/{index}/view")
 def view(work: Work, slide: OpenSlide, box: ViewportBox) -> Response:
     return _json(**work.look_at(slide, box))

@@ -12,7 +12,6 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import PathLike
 from tissuefit.data.labelled import SLIDE_MPP, SLIDE_PATCH_SIDE, PatchGeometry
 from tissuefit.data.patches import check_patch_side
-from tissuefit.data.slide_list import ListedSlide
 from tissuefit.heads.linear import LinearHead
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colour_policy import ColourPolicy
@@ -76,11 +75,11 @@ class StudioConfig:
             return FitConfig(method, augment=model.augmented, device=self.device)
         return FitConfig(self.method, self.encoder, self.levels, device=self.device)
 
-    def geometry(self, slides: Sequence[ListedSlide]) -> PatchGeometry:
+    def geometry(self, slides: Sequence[Path]) -> PatchGeometry:
         """The patch size and scale. If no slide has a scale, the slides are not rescaled."""
         if self.base_model:
             return self.base_model.geometry
-        has_scale = self.scale.mpp or any(_has_scale(slide.path) for slide in slides)
+        has_scale = self.scale.mpp or any(map(_has_scale, slides))
         side = int(self.patch_size or SLIDE_PATCH_SIDE)
         return PatchGeometry((side, side), self.target_mpp or (SLIDE_MPP if has_scale else None))
 
@@ -109,6 +108,21 @@ class StudioConfig:
             patch_size=last.patch_size,
             target_mpp=last.target_mpp,
         )
+
+    def describe(self) -> str:
+        """The starting model and the options that are not the defaults, as a user gives them."""
+        options = {
+            "fast": self.method == "fast",
+            "encoder": self.encoder and str(self.encoder),
+            "levels": self.levels and ",".join(map(str, self.levels)),
+            "patch_size": self.patch_size,
+            "target_mpp": self.target_mpp,
+            "mpp": self.scale.mpp,
+            "force_mpp": self.scale.force,
+            "keep_ink": self.keep_ink,
+        }
+        parts = [f"Correcting the model {self.base_model.id}"] if self.base_model else []
+        return ", ".join(parts + [argument(*option) for option in options.items() if option[1]])
 
     def to_remember(self) -> RememberedSettings:
         encoder = None if self.encoder is None else str(self.encoder)

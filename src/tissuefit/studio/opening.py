@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from tissuefit.cohort.batch import check_slides, report_unreadable
+from tissuefit.cohort.batch import check_slides, raise_failures, report_unreadable
 from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.locks import lock_folder
@@ -54,20 +54,16 @@ def _open_study(
         if not (isinstance(source, str | os.PathLike) and Path(source).expanduser() in maps)
     ]
     listed = list_slides(sources) if sources or not maps else []
-    config, notices = stated.with_remembered(folder), list[str]()
+    notices = list[str]()
     if maps:
-        listed, config = _with_reviewed_maps(ReviewedMaps(maps[0]), listed, config, notices)
-    if folder.corrected_model_id and not config.base_model:
-        notices.append(
-            f"These labels corrected the model {folder.corrected_model_id}, which is not in use "
-            f"now. To build on it, start again with {argument('model')}."
-        )
-    if (base := config.base_model) and base.dense and not base.statistics:
-        notices.append(
-            f"The starting model was saved with {argument('summary', False)}. You can correct its "
-            "classes, but it cannot be saved with a new one."
-        )
-    geometry = config.geometry(listed)
+        listed, stated = _with_reviewed_maps(ReviewedMaps(maps[0]), listed, stated, notices)
+    config = stated.with_remembered(folder)
+    # The labelled slides decide the model's scale, so that it is the same at every start.
+    labelled = [
+        Path(e.path) for e in folder.slides.values() if e.labelled and os.path.exists(e.path)
+    ]
+    geometry = config.geometry(labelled or [slide.path for slide in listed])
+    notices += _notices_of_starting_model(config, folder)
     checked = check_slides(listed, lambda path: open_view(path, geometry, config.scale))
     report_unreadable(checked)
 
@@ -88,9 +84,25 @@ def _open_study(
         for s in (c.slide for c in checked)
     ]
     _open_slides(study, {names[slide.path]: slide for slide in readable}, sources)
+    if not study.slides:
+        raise_failures([error for _, error in study.unreadable], {})
     if (folder.path / RECORD).exists() or config.base_model or study.labels():
         folder.save(study.drawings.classes, {})
     return study
+
+
+def _notices_of_starting_model(config: StudioConfig, folder: LabelFolder) -> Iterator[str]:
+    base, earlier = config.base_model, folder.corrected_model_id
+    if earlier and earlier != (base and base.id):
+        yield (
+            f"These labels corrected the model {earlier}, which is not in use now. To build on "
+            f"it, start again with {argument('model')}."
+        )
+    if base and base.dense and not base.statistics:
+        yield (
+            f"The starting model was saved with {argument('summary', False)}. You can correct its "
+            "classes, but it cannot be saved with a new one."
+        )
 
 
 def _with_reviewed_maps(
@@ -107,8 +119,8 @@ def _with_reviewed_maps(
         config = replace(config, base_model=maps.find_model(config.device))
         if not config.base_model:
             notices.append(
-                "The model of these maps was not found, or cannot be corrected. Strokes will "
-                f"train a new one, unless you start again with {argument('model')}."
+                "The model of these maps was not found, or cannot be corrected. Strokes will not "
+                f"correct it, unless you start again with {argument('model')}."
             )
     return listed, config if config.scale.mpp else replace(config, scale=maps.stated_scale(listed))
 
@@ -119,31 +131,43 @@ def _open_slides(
     """Open the given slides, and the others that were labelled here, which the model needs too."""
     folder = study.folder
     slides = given | {
-        name: ListedSlide(Path(e.path), annotations=(Path(e.annotations),) if e.annotations else ())
+        name: ListedSlide(Path(e.path))
         for name, e in folder.slides.items()
         if e.labelled and name not in given
     }
     near = annotations_near([s.path for s in slides.values() if s.path.exists()], sources)
     named = {file.resolve() for slide in slides.values() for file in slide.annotations or ()}
+    named |= {file.resolve() for name in slides for file in folder.earlier_sources(name)}
     study.notices += [
         message
         for file, message in near.unpaired.items()
         if not folder.owns(file) and file.resolve() not in named
     ]
     for name, listed in slides.items():
-        files = listed.annotations or near.by_slide.get(listed.path, [])
+        nearby = [file for file in near.by_slide.get(listed.path, []) if not folder.owns(file)]
+        files = listed.annotations or nearby or folder.earlier_sources(name)
         try:
             _open_slide(study, name, [file for file in files if not folder.owns(file)])
         except TissuefitError as error:
             if listed.path.name not in dict(study.unreadable):
                 study.unreadable.append((name, str(error)))
             study.left_out.append(name)
-    for name in folder.slides.keys() - study.drawings.drawn.keys():
-        if name not in given and (file := folder.file_of(name)):
-            try:
-                study.drawings.load(name, read_annotations(file).shapes)
-            except TissuefitError as error:
-                study.notices.append(str(error))
+    for name in sorted(folder.slides.keys() - study.drawings.drawn.keys() - given.keys()):
+        _load_closed_slide(study, name)
+
+
+def _load_closed_slide(study: Study, name: str) -> None:
+    """Load the labels of a slide that is not open, so that a change to a class reaches them."""
+    if not (file := study.folder.file_of(name)):
+        return
+    with suppress(TissuefitError):  # The slide is already listed as failed.
+        study.drawings.load(name, read_annotations(file).shapes)
+    if study.drawings.drawn.get(name) and name not in study.left_out:
+        study.left_out.append(name)
+        study.notices.append(
+            f"{file}: was drawn on another scan than the one that is now at "
+            f"{study.folder.slides[name].path}. Put that scan back, or delete these labels."
+        )
 
 
 def _open_slide(study: Study, name: str, sources: Sequence[Path]) -> None:
@@ -152,16 +176,18 @@ def _open_slide(study: Study, name: str, sources: Sequence[Path]) -> None:
     with open_view(Path(entry.path), study.geometry, entry.scale) as view:
         if view.slide.fingerprint() != entry.slide_id:
             raise TissuefitError(f"{entry.path}: is not the scan that was labelled. Put that back.")
-        if own := study.folder.file_of(name):
-            drawings.load(name, read_annotations(own).on(view.slide))
-        else:
+        own = study.folder.file_of(name)
+        shapes = read_annotations(own).on(view.slide) if own else []
+        for file in () if own else sources:
             try:
-                drawings.load(
-                    name, [s for f in sources for s in read_annotations(f).on(view.slide)]
-                )
+                shapes += read_annotations(file).on(view.slide)
             except TissuefitError as error:
-                study.notices.append(f"{name} is open without its annotations. {error}")
-                drawings.load(name, [])
+                study.notices.append(f"{name} is open without these annotations. {error}")
+                study.unread_files.add(os.path.abspath(file))
+        drawings.load(name, shapes)
         scan = Scan(Path(entry.path), view.mpp, study.geometry.mpp, entry.slide_id)
         study.slides.append(SlideState(name, scan, view.slide.size, entry.patient))
-    study.folder.note_opened(name, sources, labelled=bool(drawings.drawn[name]))
+    unread = study.unread_files.intersection(map(os.path.abspath, sources))
+    if unread or (entry.labelled and not (own or sources)):
+        study.left_out.append(name)
+    study.folder.note_opened(name, sources, unread, labelled=bool(drawings.drawn[name]))

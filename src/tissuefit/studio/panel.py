@@ -6,7 +6,7 @@ from typing import Any
 import shapely
 
 from tissuefit.model.estimates import MapAccuracyEstimate
-from tissuefit.studio.live.background import Background
+from tissuefit.studio.live.background import BackgroundWorker
 from tissuefit.studio.live.doubt import DoubtfulPlace
 from tissuefit.studio.live.learner import named_estimate
 from tissuefit.studio.slide_state import SlideState
@@ -17,7 +17,7 @@ _PLACES, _PLACES_A_SLIDE = 12, 4
 _NEW_SLIDE_FACTOR = 1.5
 
 
-def progress_of(background: Background, slide: SlideState) -> dict[str, Any]:
+def progress_of(background: BackgroundWorker, slide: SlideState) -> dict[str, Any]:
     """How many of a slide's tiles hold tissue and are done, and whether its map has settled."""
     trainer, shown = background.trainer, background.maps.get(slide)
     encoded = trainer.learner.opened.get(slide) if trainer.learner else None
@@ -35,7 +35,7 @@ def progress_of(background: Background, slide: SlideState) -> dict[str, Any]:
     }
 
 
-def areas_of(background: Background, slide: SlideState) -> dict[str, Any] | None:
+def areas_of(background: BackgroundWorker, slide: SlideState) -> dict[str, Any] | None:
     """Each class's area in a slide's latest map, and the unfamiliar area, in mm² or else pixels."""
     if not (background.trainer.model and (shown := background.maps.get(slide))):
         return None
@@ -45,7 +45,7 @@ def areas_of(background: Background, slide: SlideState) -> dict[str, Any] | None
     return {"classes": dict(zip(shown.model.numbers, areas, strict=True)), "unfamiliar": unfamiliar}
 
 
-def accuracy_of(study: Study, background: Background) -> dict[str, Any] | None:
+def accuracy_of(study: Study, background: BackgroundWorker) -> dict[str, Any] | None:
     """The interval of the accuracy to expect, and the sentences that explain it."""
     model = background.trainer.model
     if not (model and (estimate := named_estimate(model, study.drawings.classes))):
@@ -59,7 +59,7 @@ def accuracy_of(study: Study, background: Background) -> dict[str, Any] | None:
     return {"interval": interval, "text": " ".join(map(str.strip, str(estimate).splitlines()))}
 
 
-def slide_list(study: Study, background: Background) -> list[dict[str, Any]]:
+def slide_list(study: Study, background: BackgroundWorker) -> list[dict[str, Any]]:
     """Each slide's state. Those that did not open come last, and have no index."""
     rows, learner = [], background.trainer.learner
     for index, slide in enumerate(study.slides):
@@ -79,7 +79,7 @@ def slide_list(study: Study, background: Background) -> list[dict[str, Any]]:
     return rows + [{"name": name, "error": error} for name, error in study.unreadable]
 
 
-def places_to_label(study: Study, background: Background) -> dict[str, Any]:
+def places_to_label(study: Study, background: BackgroundWorker) -> dict[str, Any]:
     """The places most worth labelling on any slide, and how many slides are still to be judged.
 
     A place that has been drawn on since it was found is left out.

@@ -53,8 +53,11 @@ class ReviewedMaps:
             entry = mapped.entry
             candidates = [*by_name[entry.file], *self._nearby[entry.file]]
             if path := next((file for file in candidates if _is_slide_of(mapped, file)), None):
-                if not slides.get(path, ListedSlide(path)).patient:
-                    slides[path] = ListedSlide(path, entry.patient, tuple(entry.columns.items()))
+                slide = slides.get(path, ListedSlide(path))
+                slides[path] = slide._replace(
+                    patient=slide.patient or entry.patient,
+                    columns=slide.columns or tuple(entry.columns.items()),
+                )
             else:
                 missing.append(entry.file)
         return list(slides.values()), missing

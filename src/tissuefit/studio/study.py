@@ -25,7 +25,8 @@ class Study:
         slides: The open slides: those that were given, and the others that have labels.
         cohort: The slides that were given, even those that do not open. These are mapped.
         unreadable: The name and the error of each slide that does not open.
-        left_out: The names of those among them that have labels.
+        left_out: The names of the slides whose labels cannot all be used.
+        unread_files: The annotation files that could not be read.
         reviewed: The folder of maps that was given, if any.
     """
 
@@ -38,6 +39,7 @@ class Study:
     cohort: list[ListedSlide] = field(default_factory=list)
     unreadable: list[tuple[str, str]] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    unread_files: set[str] = field(default_factory=set)
     reviewed: Path | None = None
 
     def labels(self) -> Labels:
@@ -49,7 +51,7 @@ class Study:
         failed = [s.name for s in self.slides if s.error and self.drawings.drawn[s.name]]
         if not (names := [*self.left_out, *failed]):
             return None
-        return f"The model lacks the labels on {short_list(names)}, which could not be read."
+        return f"The model lacks the labels on {short_list(names)}, which could not be used."
 
     def current_notices(self) -> list[str]:
         """The notices of the start, and those that apply now."""
@@ -61,5 +63,6 @@ class Study:
                 f"{file} has changed since the studio read it. To use it as it is now, {remedy} "
                 "the studio again."
                 for file in self.folder.edited_sources(slide.name)
+                if file not in self.unread_files
             ]
         return notices

@@ -18,7 +18,7 @@ from tissuefit.slides.slide import Box
 from tissuefit.studio import panel
 from tissuefit.studio.jobs import Job
 from tissuefit.studio.labels.strokes import Stroke
-from tissuefit.studio.live.background import Background
+from tissuefit.studio.live.background import BackgroundWorker
 from tissuefit.studio.live.labelled_tokens import LabelledTokens
 from tissuefit.studio.live.preview import Preview, first_preview, preview_of_map
 from tissuefit.studio.model_file import ModelFile
@@ -34,7 +34,7 @@ _LEAST_ON_TISSUE = 0.1
 class Workspace:
     def __init__(self, study: Study) -> None:
         self.study, self.drawings, self.slides = study, study.drawings, study.slides
-        self.background, self.model_file = Background(study), ModelFile(study)
+        self.background, self.model_file = BackgroundWorker(study), ModelFile(study)
         self._maps = study.reviewed or study.folder.maps
         self._job: Job | None = None
         self._preview: tuple[object, Preview | None] = None, None
@@ -60,6 +60,7 @@ class Workspace:
             "name": slide.name,
             "size": slide.size,
             "mpp": slide.scan.mpp and slide.scan.mpp[0],
+            "settings": self.study.config.describe(),
             "reviewing": self.study.reviewed is not None,
             "labels": {
                 number: [shapely.get_coordinates(ring).round(1).tolist() for ring in of_class]
@@ -113,6 +114,11 @@ class Workspace:
             "job": self._job and self._job.status(),
             "has_results": self._maps is not None,
         }
+
+    def retry(self, slide: SlideState) -> None:
+        """Try a slide again after it failed, as when a disk was full or a drive was unplugged."""
+        slide.error = None
+        self.background.wake()
 
     def cohort(self) -> dict[str, Any]:
         slides = panel.slide_list(self.study, self.background)

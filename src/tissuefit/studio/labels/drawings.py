@@ -54,6 +54,7 @@ class Drawings:
         self.revision = 0
         self._folder, self._lock = folder, threading.RLock()
         self._new_numbers = count(len(self.classes))
+        self._merged_into: dict[int, int | None] = {}
         self._histories = defaultdict[str, _History](
             lambda: _History(deque(maxlen=_UNDO_STEPS), deque())
         )
@@ -108,6 +109,7 @@ class Drawings:
                 raise TissuefitError("A class cannot be merged into itself. Choose another.")
             changed = {s: relabelled(d, number, into) for s, d in self.drawn.items() if number in d}
             self._record(tab, self._apply(changed, {number: removed}, {}))
+            self._merged_into[number] = into
 
     def draw(self, slide: SlideState, stroke: Stroke, tab: str = "") -> None:
         """Add a stroke. One that changes nothing makes no step to undo."""
@@ -129,13 +131,22 @@ class Drawings:
             for returning in step.removed.values():
                 self._check_name(returning.name, None)
             changed = {
-                slide: reverted(self.drawn[slide], before, step.after[slide])
+                slide: self._following_merges(
+                    reverted(self.drawn[slide], before, step.after[slide]), step.removed
+                )
                 for slide, before in step.before.items()
             }
             leaving = {n: self.classes[n] for n in step.added if n in self.classes}
             target.append(self._apply(changed, leaving, step.removed))
             source.pop()
             return list(changed)
+
+    def _following_merges(self, drawing: Drawing, returning: Classes) -> Drawing:
+        """Give areas of a class that another tab has since removed to the class that took it in."""
+        for _ in self._merged_into:  # That class may have been merged in its turn.
+            for gone in drawing.keys() - self.classes.keys() - returning.keys():
+                drawing = relabelled(drawing, gone, self._merged_into[gone])
+        return drawing
 
     def _record(self, tab: str, step: _Step) -> None:
         done, undone = self._histories[tab]

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Final, Literal
 
@@ -164,7 +164,11 @@ class LabelFolder:
         for path, entry in slides.items():
             old = known.get(names[path], entry)
             entry.patient = entry.patient or old.patient
-            entry.labelled, entry.copied = old.labelled, old.copied
+            entry.labelled, entry.annotations, entry.copied = (
+                old.labelled,
+                old.annotations,
+                old.copied,
+            )
             known[names[path]] = entry
         return names
 
@@ -176,13 +180,21 @@ class LabelFolder:
     def owns(self, file: Path) -> bool:
         return resolve_path(file).parent == self.path and file.stem in self._record.owned
 
-    def note_opened(self, name: str, sources: Sequence[Path], *, labelled: bool) -> None:
+    def earlier_sources(self, name: str) -> list[Path]:
+        """The user's annotation files that a slide had at an earlier start, and that still exist."""
+        entry = self.slides[name]
+        files = [entry.annotations] if entry.annotations else entry.copied or ()
+        return [path for path in map(Path, files) if path.exists()]
+
+    def note_opened(
+        self, name: str, sources: Sequence[Path], unread: Collection[str], *, labelled: bool
+    ) -> None:
         """Record an open slide's own annotation files, and whether it has any label."""
         entry, self.sources[name] = self._record.slides[name], sources
         entry.annotations = os.path.abspath(sources[0]) if len(sources) == 1 else None
         entry.labelled = labelled
         if not (own := self.file_of(name)):
-            entry.copied = _modified(sources)
+            entry.copied = {f: time for f, time in _modified(sources).items() if f not in unread}
         elif entry.copied is None:  # Version 1 did not record this, but the files' ages tell.
             written = own.stat().st_mtime_ns
             entry.copied = {f: time for f, time in _modified(sources).items() if time <= written}

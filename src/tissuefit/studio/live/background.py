@@ -29,7 +29,7 @@ _AFTER_A_STROKE = 0.4
 type _Task = tuple[SlideState, Callable[[], object]]
 
 
-class Background:
+class BackgroundWorker:
     """Does one small task after another until it is stopped.
 
     Attributes:
@@ -129,7 +129,7 @@ class Background:
                 or time.monotonic() > self._grows_at
             ):
                 yield slide, partial(self._grow, shown)
-        yield from read(slide, lambda encoded: encoded.chosen(encoded.spots))
+        yield from read(slide, lambda encoded: encoded.chosen(encoded.sample_blocks))
         for other in () if model else labels:
             yield from read(other, under_labels)
         yield from read(slide, in_view)
@@ -178,7 +178,7 @@ class Background:
 
     def _judge(self, learner: Learner[Any], slide: SlideState) -> None:
         if model := self.trainer.model:
-            self.doubts[slide] = SlideDoubt.of_spots(learner.open(slide), model)
+            self.doubts[slide] = SlideDoubt.of_sample(learner.open(slide), model)
 
     def _judge_whole(self, shown: SlideMap) -> None:
         self.doubts[shown.slide.slide], self._judged_whole = SlideDoubt.of_map(shown), shown

@@ -1,8 +1,10 @@
 """The closed-form layer: a ridge on tokens that corrects a model's logits in a few milliseconds.
 
-It raises each labelled token's own class until that class leads, and changes as little else as it
-can. Anchors say what else there is. Without them, the cheapest way to fit a few strokes on a new
-slide would be to give the whole slide to their class.
+It raises each labelled token's own class until that class leads the others, and changes as little
+else as it can. The rest is held in place by anchors: unlabelled tokens whose change is penalised.
+Without them, the cheapest way to fit a few strokes on a new slide would be to give the whole slide
+to their class. Anchors that look like the strokes are then released from that penalty, so that
+the correction spreads to the same tissue elsewhere.
 """
 
 from collections.abc import Callable, Collection, Sequence

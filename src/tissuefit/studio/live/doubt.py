@@ -47,19 +47,19 @@ class SlideDoubt(NamedTuple):
         return cls(shown.model, share, _places(shown.slide, shown.model, tiles, scores))
 
     @classmethod
-    def of_spots(cls, slide: EncodedSlide, model: TrainedModel[Any]) -> SlideDoubt:
-        """Judge a slide by its spots, which takes a moment however large the slide is."""
-        if not len(slide.spots):
+    def of_sample(cls, slide: EncodedSlide, model: TrainedModel[Any]) -> SlideDoubt:
+        """Judge a slide by its sample blocks, which takes a moment however large the slide is."""
+        if not len(slide.sample_blocks):
             return cls(model, None, [])
-        slide.encode(slide.chosen(slide.spots))
-        (logits, ood_scores), grid = model.score_spots(slide), slide.layout.grid
+        slide.encode(slide.chosen(slide.sample_blocks))
+        (logits, ood_scores), grid = model.score_sample(slide), slide.layout.grid
         logits = logits.reshape(-1, 2, grid, 2, grid, logits.shape[-1]).swapaxes(2, 3)
-        cover = slide.tissue.cover[slide.spots[..., 0], slide.spots[..., 1]]
+        cover = slide.tissue.cover[slide.sample_blocks[..., 0], slide.sample_blocks[..., 1]]
         # A map smooths these scores too, so that one odd tile is not unfamiliar.
-        spot_scores = np.average(ood_scores, (1, 2), cover)
-        scores = TokenScores(logits.reshape(-1, *logits.shape[3:]), spot_scores.repeat(4))
-        share = float(np.average(spot_scores > 1, weights=cover.sum((1, 2))))
-        return cls(model, share, _places(slide, model, slide.spots.reshape(-1, 2), scores))
+        block_scores = np.average(ood_scores, (1, 2), cover)
+        scores = TokenScores(logits.reshape(-1, *logits.shape[3:]), block_scores.repeat(4))
+        share = float(np.average(block_scores > 1, weights=cover.sum((1, 2))))
+        return cls(model, share, _places(slide, model, slide.sample_blocks.reshape(-1, 2), scores))
 
 
 def _places(

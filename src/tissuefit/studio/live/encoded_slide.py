@@ -22,8 +22,8 @@ from tissuefit.slides.view import View
 from tissuefit.studio.live.tile_store import TOKEN_STEP, TileStore
 from tissuefit.studio.slide_state import SlideState
 
-#: A slide is judged by this many spots of 2 x 2 tiles, unless it is in view.
-_SPOTS = 32
+#: A slide is judged by this many sample blocks of 2 x 2 tiles, unless it is in view.
+_SAMPLE_BLOCKS = 32
 #: How many tiles are encoded, and how many tokens are scored, at a time.
 BATCH, _TOKENS_AT_ONCE = 64, 256
 
@@ -146,15 +146,17 @@ class EncodedSlide(ABC):
         return tiles
 
     @cached_property
-    def spots(self) -> Ints:
-        """A random sample of the tissue, as the rows and columns of tiles (spots, 2, 2, 2)."""
+    def sample_blocks(self) -> Ints:
+        """A random sample of the tissue, as the rows and columns of tiles (blocks, 2, 2, 2)."""
         cover = self._surveys[False].cover
         last = np.subtract(cover.shape, 1)
         corners = np.argwhere(np.ones_like(cover[::2, ::2])) * 2
         tiles = (corners[:, None, None] + np.indices((2, 2)).transpose(1, 2, 0)).clip(max=last)
         tissue = cover[tiles[..., 0], tiles[..., 1]].mean((1, 2))
         order = np.random.default_rng(0).permutation(np.flatnonzero(tissue))
-        return np.asarray(tiles[order[np.argsort(tissue[order] < 0.5, kind="stable")][:_SPOTS]])
+        return np.asarray(
+            tiles[order[np.argsort(tissue[order] < 0.5, kind="stable")][:_SAMPLE_BLOCKS]]
+        )
 
     def tiles_under(self, points: Ints) -> Bools:
         """The tiles that are needed to classify these tokens (n, 2)."""

@@ -47,27 +47,27 @@ class LabelledTokens(NamedTuple):
 
 
 class UnlabelledTokens(NamedTuple):
-    """A random sample of the tokens in those of a slide's spots that have been read.
+    """A random sample of the tokens in those of a slide's sample blocks that have been read.
 
     Attributes:
         points: Each one's row and column on the slide (n, 2).
-        in_spots: Its spot, and its row and column there (n, 3).
+        in_blocks: Its block, and its row and column there (n, 3).
     """
 
     features: Floats
     points: Ints
-    in_spots: Ints
+    in_blocks: Ints
 
     @classmethod
     def of(cls, slide: EncodedSlide, count: int = _UNLABELLED) -> UnlabelledTokens:
         grid, (down, across) = slide.layout.grid, slide.layout.first_tokens
-        in_spots = np.argwhere(np.ones((len(slide.spots), 2 * grid, 2 * grid), bool))
+        in_blocks = np.argwhere(np.ones((len(slide.sample_blocks), 2 * grid, 2 * grid), bool))
         count //= math.isqrt(slide.window)
-        in_spots = np.random.default_rng(0).permutation(in_spots)[:count]
-        tiles = slide.spots[in_spots[:, 0], *(in_spots[:, 1:] // grid).T]
-        points = np.column_stack([down[tiles[:, 0]], across[tiles[:, 1]]]) + in_spots[:, 1:] % grid
+        in_blocks = np.random.default_rng(0).permutation(in_blocks)[:count]
+        tiles = slide.sample_blocks[in_blocks[:, 0], *(in_blocks[:, 1:] // grid).T]
+        points = np.column_stack([down[tiles[:, 0]], across[tiles[:, 1]]]) + in_blocks[:, 1:] % grid
         features, is_read = slide.features(points)
-        return cls(features, points[is_read], in_spots[is_read])
+        return cls(features, points[is_read], in_blocks[is_read])
 
 
 @lru_cache(20_000)

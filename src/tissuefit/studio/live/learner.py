@@ -50,8 +50,8 @@ class TrainedModel[Slide: EncodedSlide](ABC):
         """Map tissue whose tiles are in the store, with the code that ``tissuefit map`` runs."""
 
     @abstractmethod
-    def score_spots(self, slide: Slide) -> TokenScores:
-        """Score each of a slide's spots, which must be in the store."""
+    def score_sample(self, slide: Slide) -> TokenScores:
+        """Score each of a slide's sample blocks, which must be in the store."""
 
     @abstractmethod
     def validate(self) -> None:

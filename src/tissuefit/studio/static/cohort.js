@@ -14,6 +14,7 @@ export function showCohort({ slides, notices }, current, open) {
     const states = slide.error ? [`Failed. ${slide.error}`] : [slide.labelled && "Labelled", slide.blank && "No tissue", unfamiliar];
     row.querySelector(".state").textContent = states.filter(Boolean).join(" · ");
     row.classList.toggle("bad", Boolean(slide.error) || slide.unfamiliar > MOSTLY_UNFAMILIAR);
+    row.dataset.failed = Boolean(slide.error);
     row.setAttribute("aria-current", slide.index === current);
   });
   const failed = slides.filter((slide) => slide.error).length;
@@ -30,6 +31,6 @@ function newRow({ index, name, patient }, open) {
   row.querySelector(".patient").textContent = patient ?? "";
   row.disabled = picture.hidden = index === undefined;
   if (!row.disabled) picture.src = address(`slides/${index}/thumbnail`);
-  row.onclick = () => open(index);
+  row.onclick = () => open(index, row.dataset.failed === "true");
   return row;
 }

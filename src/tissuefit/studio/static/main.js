@@ -3,7 +3,7 @@
 import { StoppedError, ask, coalesced, request } from "./api.js";
 import * as classList from "./classes.js";
 import { showCohort } from "./cohort.js";
-import { $, fail, hex, press, remembered, say } from "./page.js";
+import { $, fail, hex, press, remembered, say, succeed } from "./page.js";
 import * as results from "./results.js";
 import * as stage from "./stage.js";
 import { showKind, showProgress, showStatus } from "./status.js";
@@ -24,7 +24,7 @@ let visited = new Set();
 
 /** Changes reach the server in the order in which they were made. */
 function change(job) {
-  changes = changes.then(job).then(() => say("error", null), fail);
+  changes = changes.then(job).then(succeed, fail);
 }
 
 function show(next = state) {
@@ -45,6 +45,7 @@ function show(next = state) {
     colour: colours.get(Number(number)),
   }));
   classList.showClasses(state.classes, hand.number);
+  say("settings", state.settings);
   $("welcome").hidden = state.classes.length > 0 || state.reviewing;
   [$("undo").disabled, $("redo").disabled] = state.steps.map((count) => !count);
   stage.paint();
@@ -63,7 +64,11 @@ const redraw = coalesced(async () => {
 }, fail);
 
 const listSlides = coalesced(async () => {
-  showCohort(await ask("cohort"), slide, (index) => change(() => openSlide(index)));
+  showCohort(await ask("cohort"), slide, (index, hasFailed) =>
+    change(async () => {
+      if (hasFailed) await ask(`slides/${index}/retry`, {});
+      await openSlide(index);
+    }));
 }, fail);
 
 function refresh(next) {
@@ -79,14 +84,15 @@ async function reload() {
 
 async function openSlide(index) {
   if (state && index === slide) return;
-  tools.closePolygon();
-  tools.dropPolygon();
   const next = await ask(`slides/${index}`);
+  tools.finishStrokes();
+  hand.slide = null;
   history.replaceState(null, "", `#${(slide = index)}`);
   say("advice", null);
   showProgress("Preparing…", "working");
   classList.showAreas(null);
   await stage.open(slide, next.size, next.tile);
+  hand.slide = slide;
   refresh(next);
   listSlides();
 }
@@ -98,8 +104,6 @@ async function update() {
   if (asked !== slide || now.revision < state.revision) return;
   status = now;
   if (now.revision > state.revision) change(reload);
-  if (now.error && now.error !== last?.error) say("error", now.error);
-  if (now.job?.error && now.job.error !== last?.job?.error) say("error", now.job.error);
   if (now.progress !== last?.progress || now.can_learn !== last?.can_learn) redraw();
   showStatus(now, state);
   classList.showAreas(now.areas, Boolean(state.mpp), now.settled);
@@ -203,7 +207,7 @@ function setSize(value) {
 }
 
 hand.onStroke = (stroke) => {
-  const [drawnOn, { points, radius, number }] = [slide, stroke];
+  const { slide: drawnOn, points, radius, number } = stroke;
   change(async () => {
     try {
       const next = await ask(`slides/${drawnOn}/strokes`, { points, radius, number });

@@ -17,7 +17,18 @@ export function say(id, text) {
   $(id).hidden = !text;
 }
 
-export const fail = (error) => say("error", error.message);
+/** An error stays for at least this long, even if the next action succeeds. */
+const ERROR_MS = 8000;
+let failedAt = 0;
+
+export function fail(error) {
+  failedAt = Date.now();
+  say("error", error.message);
+}
+
+export function succeed() {
+  if (Date.now() - failedAt > ERROR_MS) say("error", null);
+}
 
 export function press(group, key, chosen) {
   for (const button of $(group).children) button.setAttribute("aria-pressed", button.dataset[key] === chosen);

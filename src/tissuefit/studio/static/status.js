@@ -24,6 +24,7 @@ export function showStatus(status, state) {
   const { can_learn, job, saved } = status;
   showProgress(...progressOf(status));
   showAccuracy(status);
+  say("failure", status.error ?? job?.error);
   $("next").disabled = !can_learn;
   $("save").disabled = $("map-all").disabled = !can_learn || Boolean(job?.running);
   $("show-results").hidden = $("kinds").lastElementChild.hidden = !status.has_results;

@@ -5,22 +5,25 @@ import { isOpen, layers, onSlide, paint, pixelSize, viewer } from "./stage.js";
 /** In the screen's pixels: a click this near to a corner is on it, and a longer drag is no click. */
 const NEAR = 8;
 
-/** `number` is the class that is drawn, and `size` the brush's radius on the screen. */
-export const hand = { tool: "brush", number: null, colour: "#000", size: 14, moving: false, onStroke: null };
+/**
+ * What the user has in hand: the tool, the class's `number` and colour, and the brush's radius on the screen.
+ * `slide` is the one that is drawn on, or null while another opens.
+ */
+export const hand = { tool: "brush", slide: null, number: null, colour: "#000", size: 14, moving: false, onStroke: null };
 
 /** The brush stroke and the polygon in progress. A polygon waits while another tool is in use. */
 let brushed = null;
 let polygon = null;
 let pressedAt = null;
 
-const tool = () => (hand.moving || !isOpen() || (hand.number === null && hand.tool !== "erase") ? "move" : hand.tool);
+const tool = () => (hand.moving || hand.slide === null || (hand.number === null && hand.tool !== "erase") ? "move" : hand.tool);
 const isBrush = () => tool() === "brush" || tool() === "erase";
 const colour = () => (tool() === "erase" ? "#555" : hand.colour);
 
 export const hasPolygon = () => polygon !== null;
 
 function sketch(radius) {
-  const begun = { points: [], radius, number: tool() === "erase" ? null : hand.number, colour: colour() };
+  const begun = { slide: hand.slide, points: [], radius, number: tool() === "erase" ? null : hand.number, colour: colour() };
   layers.sketches.push(begun);
   return begun;
 }
@@ -43,6 +46,14 @@ export function closePolygon() {
   if (!polygon || polygon.points.length < 3) return;
   hand.onStroke(Object.assign(polygon, { closed: true }));
   polygon = null;
+}
+
+/** End whatever is being drawn, as the slide is about to change. */
+export function finishStrokes() {
+  if (brushed) hand.onStroke(brushed);
+  brushed = pressedAt = null;
+  closePolygon();
+  dropPolygon();
 }
 
 export function removeCorner() {

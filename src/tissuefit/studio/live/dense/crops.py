@@ -131,7 +131,7 @@ def _choose_squares(
 def _choose_crops(
     regions: Sequence[TrainingRegion], seeds: Sequence[int], count: int
 ) -> list[_CropRecipe]:
-    """Share out the crops in proportion to their chances, as seats are among parties."""
+    """Share out the crops in proportion to their chances. A small change moves few of them."""
     chances = crop_chances(regions)
     chances /= chances.sum()
     recipes = [

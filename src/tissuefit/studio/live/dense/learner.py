@@ -72,10 +72,10 @@ class DenseLearner(Learner[DenseSlide]):
         mixing = class_mixing(start.numbers, numbers)
         handicaps = NEW_CLASS_HANDICAP * np.isin(numbers, start.numbers, invert=True)
         for slide in map(self.open, labels):
-            slide.encode(slide.chosen(slide.spots))
+            slide.encode(slide.chosen(slide.sample_blocks))
             tokens, logits = UnlabelledTokens.of(slide), mixing[:0]
-            if len(slide.spots):
-                logits = start.score_spots(slide).logits[*tokens.in_spots.T] @ mixing - handicaps
+            if len(slide.sample_blocks):
+                logits = start.score_sample(slide).logits[*tokens.in_blocks.T] @ mixing - handicaps
             samples.append((tokens.features, logits))
         return Anchors.of(samples, start.moments)
 

@@ -67,10 +67,10 @@ class DenseModel(TrainedModel[DenseSlide]):
         replay = Replay(partial(slide.replay, self.head), self._decode, keep_logits)
         return mapper.predict(tissue, replay), TokenScores(logits, mapper.tile_ood_scores)
 
-    def score_spots(self, slide: DenseSlide) -> TokenScores:
-        wanted = slide.chosen(slide.spots)
+    def score_sample(self, slide: DenseSlide) -> TokenScores:
+        wanted = slide.chosen(slide.sample_blocks)
         order = (wanted.cumsum() - 1).reshape(wanted.shape)[
-            slide.spots[..., 0], slide.spots[..., 1]
+            slide.sample_blocks[..., 0], slide.sample_blocks[..., 1]
         ]
         tiles = zip(*slide.replay(self.head, wanted), strict=True)
         projected, pixels, means = (np.array(part)[order] for part in tiles)
@@ -108,5 +108,5 @@ def _token_moments(head: DenseHead) -> Floats | None:
 
 
 def _side_by_side(tiles: Any) -> Any:
-    """Join the tiles of each spot (spots, 2, 2, side, side, channels) into one image."""
+    """Join the tiles of each block (blocks, 2, 2, side, side, channels) into one image."""
     return tiles.swapaxes(2, 3).reshape(len(tiles), 2 * tiles.shape[3], 2 * tiles.shape[4], -1)

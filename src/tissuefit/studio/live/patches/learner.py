@@ -101,7 +101,7 @@ class PatchLearner(Learner[PatchSlide]):
         if not labels:
             return head, area_head
         for slide in map(self.open, labels):
-            slide.encode(slide.chosen(slide.spots))
+            slide.encode(slide.chosen(slide.sample_blocks))
         unlabelled = [UnlabelledTokens.of(self.open(slide)).features for slide in labels]
 
         def corrected(start: LinearHead, **lead: float) -> LinearHead:

@@ -86,8 +86,8 @@ class PatchModel(TrainedModel[PatchSlide]):
         logits = averaged(scores.reshape(*is_read.shape, classes), is_read, grid)
         return predictions, TokenScores(logits * self.head.inverse_temperature, ood_scores)
 
-    def score_spots(self, slide: PatchSlide) -> TokenScores:
-        scores, ood_scores = self._score(slide, slide.spots.reshape(-1, 2))
+    def score_sample(self, slide: PatchSlide) -> TokenScores:
+        scores, ood_scores = self._score(slide, slide.sample_blocks.reshape(-1, 2))
         logits = self.head.inverse_temperature * scores.mean((1, 2)).reshape(
             -1, 2, 2, scores.shape[-1]
         )
