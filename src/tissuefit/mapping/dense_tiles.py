@@ -24,14 +24,13 @@ from tissuefit.features.tiles import (
     TOKENS_PER_TILE,
     shrink,
 )
-from tissuefit.mapping.grid import runs_of
+from tissuefit.mapping.grid import STRIP_WINDOWS, runs_of
 from tissuefit.model.dense_head import DenseHead
 from tissuefit.runtime.program import CompiledDecoder
 from tissuefit.slides.view import View
 
 #: How many tiles of context the decoder needs on each side of a block.
 HALO_TILES = math.ceil(REACH / TOKENS_PER_TILE)
-_STRIP_TILES = 8
 
 
 class DecodedBlock(NamedTuple):
@@ -178,7 +177,7 @@ def read_tiles(view: View, wanted: Bools) -> Generator[tuple[Pixels, Pixels]]:
         tiles = [strip[:, left - lefts[0] :][:, :TILE] for left in lefts]
         return [(tile, shrink(tile)) for tile in tiles]
 
-    with closing(prefetch(read_strip, runs_of(wanted, _STRIP_TILES))) as strips:
+    with closing(prefetch(read_strip, runs_of(wanted, STRIP_WINDOWS))) as strips:
         for strip in strips:
             yield from strip
 

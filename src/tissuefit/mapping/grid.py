@@ -8,6 +8,9 @@ import numpy as np
 
 from tissuefit.common.types import Bools, Floats, Ints, Size
 
+#: About how many patches' or tiles' worth of slide are read at once.
+STRIP_WINDOWS = 8
+
 
 @dataclass(frozen=True)
 class WindowAxis:

@@ -18,12 +18,10 @@ from tissuefit.common.progress import progress
 from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Bools, Floats, Pixels
 from tissuefit.heads.linear import LinearHead
-from tissuefit.mapping.grid import WindowAxis, runs_of
+from tissuefit.mapping.grid import STRIP_WINDOWS, WindowAxis, runs_of
 from tissuefit.model.classifier import Classifier
 from tissuefit.slides.view import View
 
-#: About how many patches' worth of slide are read at once.
-_STRIP_PATCHES = 8
 #: Out-of-distribution scores are capped at this. A higher score would mark as unfamiliar every
 #: window that merely touches its patch.
 MAX_OOD_SCORE = 1.5
@@ -65,7 +63,7 @@ class WindowRow(NamedTuple):
 
 def read_windows(view: View, x: WindowAxis, y: WindowAxis, wanted: Bools) -> Generator[Pixels]:
     """The wanted windows' pixels, row by row. Close it before the slide, as threads read ahead."""
-    runs = runs_of(wanted, _STRIP_PATCHES * x.window // x.stride)
+    runs = runs_of(wanted, STRIP_WINDOWS * x.window // x.stride)
     with closing(prefetch(lambda run: _read_strip(view, x, y, *run), runs)) as strips:
         yield from chain.from_iterable(strips)
 

@@ -181,7 +181,7 @@ class LabelFolder:
         return resolve_path(file).parent == self.path and file.stem in self._record.owned
 
     def earlier_sources(self, name: str) -> list[Path]:
-        """The user's annotation files that a slide had at an earlier start, and that still exist."""
+        """The user's annotation files that a slide had at an earlier start, if they still exist."""
         entry = self.slides[name]
         files = [entry.annotations] if entry.annotations else entry.copied or ()
         return [path for path in map(Path, files) if path.exists()]

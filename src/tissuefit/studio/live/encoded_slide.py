@@ -2,8 +2,10 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import cv2
@@ -12,6 +14,7 @@ import numpy as np
 from tissuefit.common.progress import progress
 from tissuefit.common.types import Bools, Floats, Ints, Size
 from tissuefit.heads.linear import LinearHead
+from tissuefit.mapping.grid import STRIP_WINDOWS, runs_of
 from tissuefit.mapping.mapper import survey_and_normalise
 from tissuefit.mapping.roi import resize_mask
 from tissuefit.model.colour_policy import ColourPolicy
@@ -112,8 +115,12 @@ class EncodedSlide(ABC):
     def _lay_out(self, view: View, survey: Survey) -> TileLayout: ...
 
     @abstractmethod
-    def _encode(self, tiles: Bools) -> Iterator[tuple[Floats, Any]]:
-        """The tokens and the extra array of each of these tiles, row by row."""
+    def _read(self, tiles: Bools) -> Generator[Any]:
+        """The pixels of each of these tiles, row by row."""
+
+    @abstractmethod
+    def _encode(self, pixels: Sequence[Any]) -> Iterator[tuple[Floats, Any]]:
+        """The tokens and the extra array of each tile."""
 
     def view(self) -> View:
         view = self.slide.view()
@@ -135,7 +142,10 @@ class EncodedSlide(ABC):
             for start in range(0, len(missing), BATCH):
                 with self._encoding, self.slide.noting_failure():
                     batch = self.chosen(missing[start : start + BATCH]) & ~self.store.ready
-                    encoded = zip(np.argwhere(batch), self._encode(batch), strict=True)
+                    strips = self._strips_through(batch)
+                    with closing(self._read(strips)) as read:
+                        pixels = list(compress(read, batch[strips]))
+                    encoded = zip(np.argwhere(batch), self._encode(pixels), strict=True)
                     self.store.add((at, *arrays) for at, arrays in encoded)
                 advance(BATCH)
 
@@ -186,6 +196,14 @@ class EncodedSlide(ABC):
         scores[is_read] = found * TOKEN_STEP + layer.bias
         step = int(np.diff(rows, append=rows[-1] + 1)[0])
         return averaged(scores, is_read, self.window // step)
+
+    def _strips_through(self, tiles: Bools) -> Bools:
+        """Widen some tiles to the strips that ``map`` reads, so that they are resampled alike."""
+        strips, rows = np.zeros_like(tiles), np.flatnonzero(tiles.any(1))
+        for row, first, count in runs_of((self.tissue.wanted | tiles)[rows], STRIP_WINDOWS):
+            strip = np.s_[rows[row], first : first + count]
+            strips[strip] = tiles[strip].any()
+        return strips
 
     def _windows(self, points: Ints) -> tuple[Ints, Ints]:
         offsets = np.arange(self.window) - self.window // 2

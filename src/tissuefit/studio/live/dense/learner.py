@@ -108,4 +108,4 @@ def _labelled_tiles(data: DenseTrainingSet) -> Floats:
     by_tile = is_labelled.reshape(
         len(plain), *(tiles_a_side, is_labelled.shape[1] // tiles_a_side) * 2
     )
-    return data.crops.tile_means(plain)[by_tile.any((2, 4)).reshape(len(plain), -1)]
+    return np.asarray(data.crops.tile_means(plain)[by_tile.any((2, 4)).reshape(len(plain), -1)])

@@ -1,7 +1,6 @@
 """A slide's tiles as a dense head takes them: tokens, with shrunken pixels as the extra array."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -63,8 +62,9 @@ class DenseSlide(EncodedSlide):
         token_size = view.slide.size[::-1] / tokens
         return TileLayout(TOKENS_PER_TILE, (down, across), token_size, (rows, columns))
 
-    def _encode(self, tiles: Bools) -> Iterator[tuple[Floats, Pixels]]:
-        with closing(read_tiles(DenseLayout.of(self.view(), self._downsample).view, tiles)) as read:
-            pixels = list(read)
+    def _read(self, tiles: Bools) -> Generator[tuple[Pixels, Pixels]]:
+        return read_tiles(DenseLayout.of(self.view(), self._downsample).view, tiles)
+
+    def _encode(self, pixels: Sequence[tuple[Pixels, Pixels]]) -> Iterator[tuple[Floats, Pixels]]:
         tokens = self._encoder.runner.feature_maps(whole for whole, _ in pixels)
         return zip(tokens, (shrunk for _, shrunk in pixels), strict=True)

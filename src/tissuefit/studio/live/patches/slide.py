@@ -1,11 +1,10 @@
 """A slide's patches as projected feature maps, with the pooled features as the extra array."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
-from tissuefit.common.types import Bools, Floats, Ints
+from tissuefit.common.types import Bools, Floats, Ints, Pixels
 from tissuefit.data.example import SlidePatch
 from tissuefit.data.patches import ImageRequest
 from tissuefit.features.extractor import Extractor
@@ -63,7 +62,9 @@ class PatchSlide(EncodedSlide):
         token_size = np.multiply(patch, view.pixel_size)[::-1] / self.window
         return TileLayout(self.window, (down, across), token_size, (rows, columns))
 
-    def _encode(self, tiles: Bools) -> Iterator[tuple[Floats, Floats]]:
-        with closing(read_windows(self.view(), self.x, self.y, tiles)) as pixels:
-            for features, scores in self._extractor.runner.run(pixels, self._projection.weights):
-                yield scores + self._projection.bias, features.clip(max=_LARGEST_FLOAT16)
+    def _read(self, tiles: Bools) -> Generator[Pixels]:
+        return read_windows(self.view(), self.x, self.y, tiles)
+
+    def _encode(self, pixels: Sequence[Pixels]) -> Iterator[tuple[Floats, Floats]]:
+        for features, scores in self._extractor.runner.run(pixels, self._projection.weights):
+            yield scores + self._projection.bias, features.clip(max=_LARGEST_FLOAT16)
