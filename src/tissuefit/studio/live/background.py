@@ -12,7 +12,7 @@ from tissuefit.common.progress import Cancelled, observed_by
 from tissuefit.common.types import Bools
 from tissuefit.slides.slide import Box
 from tissuefit.studio.live.doubt import SlideDoubt
-from tissuefit.studio.live.encoded_slide import BATCH, EncodedSlide
+from tissuefit.studio.live.encoded_slide import EncodedSlide
 from tissuefit.studio.live.learner import Learner
 from tissuefit.studio.live.preview import tokens_to_read
 from tissuefit.studio.live.slide_map import SlideMap
@@ -20,7 +20,7 @@ from tissuefit.studio.live.trainer import Trainer, explained
 from tissuefit.studio.slide_state import SlideState
 from tissuefit.studio.study import Study
 
-_MAPS_KEPT = 3
+_MAPS_KEPT, _STRIPS_AT_ONCE = 3, 24
 #: While more is being read, a map takes at most this share of the time to grow.
 _GROWING_SHARE = 0.15
 #: After a stroke, the work waits for this many seconds, to leave the cores to the overlay.
@@ -157,7 +157,8 @@ class BackgroundWorker:
         centre = np.reshape(self._view[1], (2, 2)).mean(0)[::-1] / encoded.layout.tile_size
         places = np.argwhere(tiles)
         distances = np.abs(places + 0.5 - centre).max(1)
-        encoded.encode(encoded.chosen(places[np.argsort(distances, kind="stable")[:BATCH]]))
+        nearest = encoded.chosen(places[np.argsort(distances, kind="stable")[:_STRIPS_AT_ONCE]])
+        encoded.encode(encoded.strips_through(nearest) & tiles)
         self.progress += self.trainer.model is None
 
     def _map_anew(self, encoded: EncodedSlide, model: Any) -> None:

@@ -28,7 +28,7 @@ from tissuefit.studio.slide_state import SlideState
 #: A slide is judged by this many sample blocks of 2 x 2 tiles, unless it is in view.
 _SAMPLE_BLOCKS = 32
 #: How many tiles are encoded, and how many tokens are scored, at a time.
-BATCH, _TOKENS_AT_ONCE = 64, 256
+_BATCH, _TOKENS_AT_ONCE = 200, 256
 
 
 class TileLayout(NamedTuple):
@@ -139,15 +139,15 @@ class EncodedSlide(ABC):
         """Encode those of these tiles that are not in the store yet."""
         missing = np.argwhere(tiles & ~self.store.ready)
         with progress(f"Reading {self.slide.name}", len(missing)) as advance:
-            for start in range(0, len(missing), BATCH):
+            for start in range(0, len(missing), _BATCH):
                 with self._encoding, self.slide.noting_failure():
-                    batch = self.chosen(missing[start : start + BATCH]) & ~self.store.ready
-                    strips = self._strips_through(batch)
+                    batch = self.chosen(missing[start : start + _BATCH]) & ~self.store.ready
+                    strips = self.strips_through(batch)
                     with closing(self._read(strips)) as read:
                         pixels = list(compress(read, batch[strips]))
                     encoded = zip(np.argwhere(batch), self._encode(pixels), strict=True)
                     self.store.add((at, *arrays) for at, arrays in encoded)
-                advance(BATCH)
+                advance(_BATCH)
 
     def chosen(self, places: Ints) -> Bools:
         """A mask of the tiles at these rows and columns (..., 2)."""
@@ -197,7 +197,7 @@ class EncodedSlide(ABC):
         step = int(np.diff(rows, append=rows[-1] + 1)[0])
         return averaged(scores, is_read, self.window // step)
 
-    def _strips_through(self, tiles: Bools) -> Bools:
+    def strips_through(self, tiles: Bools) -> Bools:
         """Widen some tiles to the strips that ``map`` reads, so that they are resampled alike."""
         strips, rows = np.zeros_like(tiles), np.flatnonzero(tiles.any(1))
         for row, first, count in runs_of((self.tissue.wanted | tiles)[rows], STRIP_WINDOWS):

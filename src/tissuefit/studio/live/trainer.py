@@ -125,6 +125,8 @@ def explained(error: Exception) -> str:
 
 def _start(study: Study) -> Learner[Any]:
     """Load the encoder. The live model is a dense head wherever ``fit`` would give one."""
+    import scipy.linalg  # noqa: F401  (The first stroke would otherwise wait for it.)
+
     from tissuefit.studio.live.dense.learner import DenseLearner
     from tissuefit.studio.live.patches.learner import PatchLearner
 
