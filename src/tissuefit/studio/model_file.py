@@ -8,7 +8,7 @@ from tissuefit.model import io as model_io
 from tissuefit.model.classifier import Classifier
 from tissuefit.studio.labels.drawings import Classes
 from tissuefit.studio.live.learner import TrainedModel
-from tissuefit.studio.study import Labels, Study
+from tissuefit.studio.study import Labels, OpenStudy
 
 MODEL, EARLIER_MODELS = "model.tfit", "earlier-models"
 
@@ -22,7 +22,7 @@ class _Saved(NamedTuple):
 class ModelFile:
     """Saves the latest model under one name. The file that it replaces is moved aside."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: OpenStudy) -> None:
         self.path, self._study = study.folder.path / MODEL, study
         self._saved: _Saved | None = None
 

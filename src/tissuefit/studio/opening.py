@@ -23,7 +23,7 @@ from tissuefit.studio.labels.drawings import Drawings
 from tissuefit.studio.labels.label_folder import RECORD, LabelFolder, SlideRecord
 from tissuefit.studio.review import ReviewedMaps
 from tissuefit.studio.slide_state import SlideState
-from tissuefit.studio.study import Study
+from tissuefit.studio.study import OpenStudy
 from tissuefit.studio.workspace import Workspace
 
 
@@ -43,7 +43,7 @@ def open_workspace(
 
 def _open_study(
     sources: Sequence[SlideListSource], folder: LabelFolder, stated: StudioConfig
-) -> Study:
+) -> OpenStudy:
     paths = [Path(s).expanduser() for s in sources if isinstance(s, str | os.PathLike)]
     maps = [path for path in paths if ReviewedMaps.is_one(path)]
     if len(maps) > 1:
@@ -76,7 +76,7 @@ def _open_study(
             for slide, id_ in readable.items()
         }
     )
-    study = Study(config, geometry, folder, Drawings(folder, config.base_model), notices)
+    study = OpenStudy(config, geometry, folder, Drawings(folder, config.base_model), notices)
     study.reviewed = maps[0] if maps else None
     study.unreadable = [(c.slide.path.name, c.error) for c in checked if c.error]
     study.cohort = [
@@ -126,7 +126,7 @@ def _with_reviewed_maps(
 
 
 def _open_slides(
-    study: Study, given: dict[str, ListedSlide], sources: Sequence[SlideListSource]
+    study: OpenStudy, given: dict[str, ListedSlide], sources: Sequence[SlideListSource]
 ) -> None:
     """Open the given slides, and the others that were labelled here, which the model needs too."""
     folder = study.folder
@@ -156,7 +156,7 @@ def _open_slides(
         _load_closed_slide(study, name)
 
 
-def _load_closed_slide(study: Study, name: str) -> None:
+def _load_closed_slide(study: OpenStudy, name: str) -> None:
     """Load the labels of a slide that is not open, so that a change to a class reaches them."""
     if not (file := study.folder.file_of(name)):
         return
@@ -170,7 +170,7 @@ def _load_closed_slide(study: Study, name: str) -> None:
         )
 
 
-def _open_slide(study: Study, name: str, sources: Sequence[Path]) -> None:
+def _open_slide(study: OpenStudy, name: str, sources: Sequence[Path]) -> None:
     """Open a slide with its labels: the studio's own file, or else the user's ``sources``."""
     entry, drawings = study.folder.slides[name], study.drawings
     with open_view(Path(entry.path), study.geometry, entry.scale) as view:

@@ -10,7 +10,7 @@ from tissuefit.studio.live.background import BackgroundWorker
 from tissuefit.studio.live.doubt import DoubtfulPlace
 from tissuefit.studio.live.learner import named_estimate
 from tissuefit.studio.slide_state import SlideState
-from tissuefit.studio.study import Study
+from tissuefit.studio.study import OpenStudy
 
 _PLACES, _PLACES_A_SLIDE = 12, 4
 #: How much more a place is worth on a slide that has no label yet.
@@ -45,7 +45,7 @@ def areas_of(background: BackgroundWorker, slide: SlideState) -> dict[str, Any] 
     return {"classes": dict(zip(shown.model.numbers, areas, strict=True)), "unfamiliar": unfamiliar}
 
 
-def accuracy_of(study: Study, background: BackgroundWorker) -> dict[str, Any] | None:
+def accuracy_of(study: OpenStudy, background: BackgroundWorker) -> dict[str, Any] | None:
     """The interval of the accuracy to expect, and the sentences that explain it."""
     model = background.trainer.model
     if not (model and (estimate := named_estimate(model, study.drawings.classes))):
@@ -59,7 +59,7 @@ def accuracy_of(study: Study, background: BackgroundWorker) -> dict[str, Any] | 
     return {"interval": interval, "text": " ".join(map(str.strip, str(estimate).splitlines()))}
 
 
-def slide_list(study: Study, background: BackgroundWorker) -> list[dict[str, Any]]:
+def slide_list(study: OpenStudy, background: BackgroundWorker) -> list[dict[str, Any]]:
     """Each slide's state. Those that did not open come last, and have no index."""
     rows, learner = [], background.trainer.learner
     for index, slide in enumerate(study.slides):
@@ -79,7 +79,7 @@ def slide_list(study: Study, background: BackgroundWorker) -> list[dict[str, Any
     return rows + [{"name": name, "error": error} for name, error in study.unreadable]
 
 
-def places_to_label(study: Study, background: BackgroundWorker) -> dict[str, Any]:
+def places_to_label(study: OpenStudy, background: BackgroundWorker) -> dict[str, Any]:
     """The places most worth labelling on any slide, and how many slides are still to be judged.
 
     A place that has been drawn on since it was found is left out.
@@ -102,7 +102,7 @@ def places_to_label(study: Study, background: BackgroundWorker) -> dict[str, Any
     return {"places": [place for _, place in ranked[:_PLACES]], "waiting": waiting}
 
 
-def _reason(study: Study, place: DoubtfulPlace) -> str:
+def _reason(study: OpenStudy, place: DoubtfulPlace) -> str:
     if place.rivals is None:
         return "This tissue is unlike any that the model has learnt."
     first, second = (study.drawings.classes[number].name for number in place.rivals)

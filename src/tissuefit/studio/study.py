@@ -17,7 +17,7 @@ type Labels = dict[SlideState, Drawing]
 
 
 @dataclass
-class Study:
+class OpenStudy:
     """The slides and labels of one start of the studio.
 
     Attributes:

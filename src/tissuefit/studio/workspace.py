@@ -25,14 +25,14 @@ from tissuefit.studio.model_file import ModelFile
 from tissuefit.studio.overlay import Overlay, OverlayKind, draw_live_map
 from tissuefit.studio.results import Results
 from tissuefit.studio.slide_state import SlideState
-from tissuefit.studio.study import Study
+from tissuefit.studio.study import OpenStudy
 
 #: A stroke with less than this share on tissue gets a notice.
 _LEAST_ON_TISSUE = 0.1
 
 
 class Workspace:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: OpenStudy) -> None:
         self.study, self.drawings, self.slides = study, study.drawings, study.slides
         self.background, self.model_file = BackgroundWorker(study), ModelFile(study)
         self._maps = study.reviewed or study.folder.maps

@@ -18,7 +18,7 @@ from tissuefit.studio.live.preview import tokens_to_read
 from tissuefit.studio.live.slide_map import SlideMap
 from tissuefit.studio.live.trainer import Trainer, explained
 from tissuefit.studio.slide_state import SlideState
-from tissuefit.studio.study import Study
+from tissuefit.studio.study import OpenStudy
 
 _MAPS_KEPT, _STRIPS_AT_ONCE = 3, 24
 #: While more is being read, a map takes at most this share of the time to grow.
@@ -39,7 +39,7 @@ class BackgroundWorker:
         is_paused: Whether to leave the cores to other work, and do only what the view needs.
     """
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: OpenStudy) -> None:
         self.maps: dict[SlideState, SlideMap] = {}
         self.doubts: dict[SlideState, SlideDoubt] = {}
         self.progress, self.is_paused = 0, False

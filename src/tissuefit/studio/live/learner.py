@@ -17,7 +17,7 @@ from tissuefit.model.estimates import AccuracyEstimate, MapAccuracyEstimate
 from tissuefit.studio.labels.drawings import Classes
 from tissuefit.studio.live.encoded_slide import EncodedSlide
 from tissuefit.studio.slide_state import SlideState
-from tissuefit.studio.study import Labels, Study
+from tissuefit.studio.study import Labels, OpenStudy
 
 
 class TokenScores(NamedTuple):
@@ -65,7 +65,7 @@ class TrainedModel[Slide: EncodedSlide](ABC):
 class Learner[Slide: EncodedSlide](ABC):
     """Encodes slides, and trains a model on their labels."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: OpenStudy) -> None:
         self.study, self.base_model = study, study.config.base_model
         self.opened: dict[SlideState, Slide] = {}
         self._opening = {slide: threading.Lock() for slide in study.slides}
@@ -129,7 +129,7 @@ def named_estimate(
 
 
 def renamed_base_model(
-    study: Study, model: TrainedModel[Any], classes: Classes
+    study: OpenStudy, model: TrainedModel[Any], classes: Classes
 ) -> Classifier | None:
     """The starting model, if any, with its classes' present names and colours."""
     if not (base := study.config.base_model):

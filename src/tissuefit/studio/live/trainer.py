@@ -8,7 +8,7 @@ from typing import Any
 from tissuefit.common.errors import TissuefitError, short_reason
 from tissuefit.common.progress import Cancelled, observed_by, progress
 from tissuefit.studio.live.learner import Learner, TrainedModel
-from tissuefit.studio.study import Labels, Study
+from tissuefit.studio.study import Labels, OpenStudy
 
 #: Training waits for a pause of this many seconds, so that it leaves the cores to the next stroke.
 _PAUSE = 0.7
@@ -24,7 +24,7 @@ class Trainer:
     """
 
     def __init__(
-        self, study: Study, on_change: Callable[[], None], is_view_behind: Callable[[], bool]
+        self, study: OpenStudy, on_change: Callable[[], None], is_view_behind: Callable[[], bool]
     ) -> None:
         self.learner: Learner[Any] | None = None
         self.model: TrainedModel[Any] | None = None
@@ -123,7 +123,7 @@ def explained(error: Exception) -> str:
     return str(error) if isinstance(error, TissuefitError) else f"{short_reason(error)}."
 
 
-def _start(study: Study) -> Learner[Any]:
+def _start(study: OpenStudy) -> Learner[Any]:
     """Load the encoder. The live model is a dense head wherever ``fit`` would give one."""
     import scipy.linalg  # noqa: F401  (The first stroke would otherwise wait for it.)
 

@@ -20,12 +20,16 @@ from tissuefit.model.training_set import TrainingSet
 from tissuefit.studio.labels.drawings import Classes
 from tissuefit.studio.live.dense.annotated import annotated_slides
 from tissuefit.studio.live.learner import TrainedModel, named_estimate, renamed_base_model
-from tissuefit.studio.study import Study
+from tissuefit.studio.study import OpenStudy
 from tissuefit.training.correction import with_classes
 
 
 def whole_model(
-    study: Study, extractor: Extractor, model: TrainedModel[Any], head: DenseHead, classes: Classes
+    study: OpenStudy,
+    extractor: Extractor,
+    model: TrainedModel[Any],
+    head: DenseHead,
+    classes: Classes,
 ) -> Classifier:
     """A model that maps with this head, and that can also predict patches and be updated."""
     base, estimate = renamed_base_model(study, model, classes), named_estimate(model, classes)
@@ -51,7 +55,7 @@ def whole_model(
 
 
 def _patch_classifier(
-    study: Study, extractor: Extractor, labelled: LabelledSet, base: Classifier | None
+    study: OpenStudy, extractor: Extractor, labelled: LabelledSet, base: Classifier | None
 ) -> Classifier:
     """Fit to the labels, and to the starting model's summary of its own training data."""
     colours = study.config.colours

@@ -24,7 +24,7 @@ from tissuefit.studio.live.labelled_tokens import UnlabelledTokens
 from tissuefit.studio.live.learner import Learner, starting_estimate
 from tissuefit.studio.live.preview import class_mixing
 from tissuefit.studio.slide_state import SlideState
-from tissuefit.studio.study import Labels, Study
+from tissuefit.studio.study import Labels, OpenStudy
 from tissuefit.training.correction import NEW_CLASS_HANDICAP, sample_points, with_classes
 from tissuefit.training.decoder import train_decoders
 
@@ -32,7 +32,7 @@ from tissuefit.training.decoder import train_decoders
 class DenseLearner(Learner[DenseSlide]):
     """``extractor`` is that of the patch classifier, and ``encoder`` is that of the dense head."""
 
-    def __init__(self, study: Study, extractor: Extractor, encoder: EncoderExtractor) -> None:
+    def __init__(self, study: OpenStudy, extractor: Extractor, encoder: EncoderExtractor) -> None:
         super().__init__(study)
         self._extractor, self._encoder = extractor, encoder
         self._base = self.base_model.dense if self.base_model else None

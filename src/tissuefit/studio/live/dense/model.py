@@ -26,7 +26,7 @@ from tissuefit.studio.labels.drawings import Classes
 from tissuefit.studio.live.dense.export import whole_model
 from tissuefit.studio.live.dense.slide import DenseSlide
 from tissuefit.studio.live.learner import TokenScores, TrainedModel
-from tissuefit.studio.study import Labels, Study
+from tissuefit.studio.study import Labels, OpenStudy
 from tissuefit.training.decoder import train_decoders
 
 #: Keeps the logarithm of a probability finite.
@@ -38,7 +38,7 @@ class DenseModel(TrainedModel[DenseSlide]):
 
     def __init__(
         self,
-        study: Study,
+        study: OpenStudy,
         extractor: Extractor,
         labels: Labels,
         numbers: list[int],

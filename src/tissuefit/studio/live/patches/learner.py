@@ -27,7 +27,7 @@ from tissuefit.studio.live.patches.projection import PROJECTION_WIDTH, RandomPro
 from tissuefit.studio.live.patches.slide import PatchSlide
 from tissuefit.studio.live.preview import class_mixing
 from tissuefit.studio.slide_state import SlideState
-from tissuefit.studio.study import Labels, Study
+from tissuefit.studio.study import Labels, OpenStudy
 
 #: The most windows of each class, over all the slides.
 _MAX_WINDOWS = 1000
@@ -50,7 +50,7 @@ class _Windows(NamedTuple):
 
 
 class PatchLearner(Learner[PatchSlide]):
-    def __init__(self, study: Study, extractor: Extractor) -> None:
+    def __init__(self, study: OpenStudy, extractor: Extractor) -> None:
         super().__init__(study)
         self._extractor = extractor
         self._projection = RandomProjection.of(extractor, self.base_model)

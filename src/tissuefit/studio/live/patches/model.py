@@ -34,7 +34,7 @@ from tissuefit.studio.live.learner import (
 from tissuefit.studio.live.patches.projection import RandomProjection
 from tissuefit.studio.live.patches.slide import PatchSlide
 from tissuefit.studio.live.tile_store import TOKEN_STEP
-from tissuefit.studio.study import Labels, Study
+from tissuefit.studio.study import Labels, OpenStudy
 
 #: How many windows are encoded again, to fit the area head and to record their hashes.
 _WINDOWS = 240
@@ -49,7 +49,7 @@ class PatchModel(TrainedModel[PatchSlide]):
         area_head: The starting model's, corrected. Without one, it is fitted only for saving.
     """
 
-    study: Study
+    study: OpenStudy
     extractor: Extractor
     projection: RandomProjection
     labels: Labels
