@@ -143,7 +143,7 @@ class Drawings:
 
     def _following_merges(self, drawing: Drawing, returning: Classes) -> Drawing:
         """Give areas of a class that another tab has since removed to the class that took it in."""
-        for _ in self._merged_into:  # That class may have been merged in its turn.
+        for _ in self._merged_into:  # One pass for each merge, as merges can form a chain.
             for gone in drawing.keys() - self.classes.keys() - returning.keys():
                 drawing = relabelled(drawing, gone, self._merged_into[gone])
         return drawing
