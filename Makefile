@@ -15,8 +15,9 @@ demo: $(INSTALLED)
 
 install: $(INSTALLED)
 
-# Two test processes share the cores, so OpenMP's idle threads must sleep and not spin.
-test: export OMP_WAIT_POLICY = passive
+# Two test processes share the cores, so each computes in one thread.
+test: export OMP_NUM_THREADS = 1
+test: export OPENBLAS_NUM_THREADS = 1
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 

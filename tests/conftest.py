@@ -5,11 +5,19 @@ from hypothesis import settings
 import tissuefit
 from benchmarks.mosaic import write_slide
 from tests.helpers import tissue, write_classes, write_encoder
+from tissuefit.model import synthetic
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
-SLOWEST_FILES = ["test_real_data.py", "test_docs.py", "test_dense.py", "test_commands.py"]
+SLOWEST_FILES = [
+    "test_real_data.py",
+    "test_commands.py",
+    "test_docs.py",
+    "test_browser_study.py",
+    "test_dense.py",
+    "test_contract.py",
+]
 
 
 def pytest_collection_modifyitems(items):
@@ -25,6 +33,15 @@ def _private_cache(tmp_path_factory, worker_id):
         patch.setenv(
             "TISSUEFIT_CACHE", str((own if worker_id == "master" else own.parent) / "cache")
         )
+        yield
+
+
+@pytest.fixture(scope="module")
+def few_synthetic_patches():
+    """Spares most of a small fit's time. They shape the patch classifier, but no dense head."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(synthetic, "MIXTURES", 30)
+        patch.setattr(synthetic, "VARIATIONS", 20)
         yield
 
 

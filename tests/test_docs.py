@@ -13,6 +13,8 @@ from tests.helpers import DRAWN, use_tiny_encoder, write_classes, write_geojson
 from tissuefit.cli.commands import app
 from tissuefit.cli.main import main
 
+pytestmark = pytest.mark.usefixtures("few_synthetic_patches")
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 #: The examples of earlier releases, which users' programs follow. They are never rewritten.
@@ -31,8 +33,11 @@ def commands(page):
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    tissuefit.run_demo(folder := tmp_path_factory.mktemp("docs") / "tissuefit-demo")
+def demo(tiny_resnet, tmp_path_factory):
+    """The demo's images, which the examples read. The command line's tests run its real model."""
+    with pytest.MonkeyPatch.context() as patch:
+        use_tiny_encoder(patch, tiny_resnet)
+        tissuefit.run_demo(folder := tmp_path_factory.mktemp("docs") / "tissuefit-demo")
     return folder
 
 

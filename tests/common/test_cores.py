@@ -29,4 +29,5 @@ compiled = tissuefit.load(sys.argv[1], device="cpu")._classifier.runner().compil
 pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
 print({compiled.get_property("INFERENCE_NUM_THREADS"), cv2.getNumThreads(), *pools})
 """
-    assert python("-c", script, model_file).stdout.strip() == "{1}"
+    result = python("-c", script, model_file, OMP_NUM_THREADS=2, OPENBLAS_NUM_THREADS=2)
+    assert result.stdout.strip() == "{1}"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tissuefit
+from benchmarks.mosaic import write_slide
 from tests.helpers import COLOURS, OwnNet, tissue, write_classes
 from tissuefit import TissuefitError
 from tissuefit.heads.ood import confidence_factor
@@ -74,14 +75,17 @@ def test_it_is_the_same_after_saving(fitted, unseen, tmp_path):
     )
 
 
-def test_at_aligned_windows_one_pass_equals_predict(fitted, slide, picture):
-    classifier, wanted = fitted._classifier, np.ones((19, 23), bool)
-    x, y = WindowAxis(1300, 56, 56, 23, 325), WindowAxis(1100, 56, 56, 19, 275)
+def test_at_aligned_windows_one_pass_equals_predict(fitted, picture, tmp_path):
+    """On a part of the picture that holds glass, both tissues and the borders between them."""
+    picture = picture[168:448, 560:960]
+    slide = write_slide(tmp_path / "part.tif", picture, 0.5, 1, "zlib")
+    classifier, wanted = fitted._classifier, np.ones((5, 7), bool)
+    x, y = WindowAxis(400, 56, 56, 7, 100), WindowAxis(280, 56, 56, 5, 70)
     with open_view(slide, classifier.geometry, StatedScale()) as view:
         rows = stitching.stitched(stitching.patch_rows(classifier, view, x, y, wanted), wanted)
         scores = np.stack([row.channels for row in rows])
     grid = classifier.grid
-    patches = picture[: 19 * 56, : 23 * 56].reshape(19, 56, 23, 56, 3).swapaxes(1, 2)
+    patches = picture[: 5 * 56, : 7 * 56].reshape(5, 56, 7, 56, 3).swapaxes(1, 2)
     predicted = fitted.predict(patches.reshape(-1, 56, 56, 3))
     expected, strange = predicted.probabilities, predicted.unfamiliarity
     strange = np.zeros(len(expected)) if strange is None else strange

@@ -24,6 +24,8 @@ from tissuefit.mapping.dense_tiles import TileGrid
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.view import View
 
+pytestmark = pytest.mark.usefixtures("few_synthetic_patches")
+
 BLUE, PINK, AIR, PURPLE = 1, 2, 3, 4
 LEGEND = "value,name,color\n1,blue,#1020c0\n2,pink,#f050a0\n4,purple,"
 

@@ -11,6 +11,8 @@ from tissuefit.features import weights
 from tissuefit.papers import pdbl
 from tissuefit.papers.study import published_cells
 
+pytestmark = pytest.mark.usefixtures("few_synthetic_patches")
+
 SUBTYPES = ["B_A", "B_F", "B_PT", "B_TA", "M_DC", "M_LC", "M_MC", "M_PC"]
 
 
