@@ -22,7 +22,7 @@ _LEAD = 2.0
 _RIDGE, _TRAINING_STIFFNESS = 0.5, 1.0
 #: The penalty on the mean squared change of the logits of unlabelled tissue. It is lower for a
 #: class that has labels, because those defend it, and for a new class, which has a limit instead.
-_STIFFNESS, _DEFENDED_STIFFNESS, _NEW_CLASS_STIFFNESS = 5.0, 0.4, 0.5
+_STIFFNESS, _DEFENDED_STIFFNESS, _NEW_CLASS_STIFFNESS = 5.0, 0.4, 1.0
 #: Unlabelled tissue that changes by over this share of what the mistaken tokens do is taken to be
 #: like them, and is released to change freely.
 _ALIKE = 0.25
@@ -30,9 +30,10 @@ _RELEASES, _ITERATIONS = 2, 4
 #: A new class's logit spans this many leads, from ordinary tissue to its own labels. Those labels
 #: should win by the second figure's share of that span.
 _NEW_CLASS_SPAN, _NEW_CLASS_HEADROOM = 6, 0.4
-#: A new class may take this share of another class, besides the tissue that is at least halfway
-#: to looking like its labels.
+#: A new class may take this share of another class, besides the tissue that looks like its labels.
 _MOST_TAKEN = 0.015
+#: Tissue looks like a new class's labels if its logit rises by this share of what theirs does.
+_LIKE_NEW_CLASS = 0.5
 _MAX_ANCHORS = 20_000
 
 
@@ -155,7 +156,7 @@ def _new_class_logit(
     room = _deficit(label, anchor_logits) - changes
     for rival in np.unique(rivals):
         allowed = int(_MOST_TAKEN * max(np.sum(rivals == rival), 100))
-        offsets += np.sort(room[(rivals == rival) & (changes < span / 2)])[allowed:][:1].tolist()
+        offsets += np.sort(room[(rivals == rival) & (changes < _LIKE_NEW_CLASS * span)])[allowed:][:1].tolist()
     weights[-1] += min(offsets)
     return weights
 
