@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tissuefit.evaluation.comparison import Comparison
     from tissuefit.evaluation.evaluate import Evaluation
     from tissuefit.mapping.result import TissueMap
+    from tissuefit.measures.result import Measurements
+    from tissuefit.measures.run import measure
     from tissuefit.model.estimates import AccuracyEstimate, MapAccuracyEstimate
     from tissuefit.model.predictions import Predictions
     from tissuefit.model.suspects import SuspectLabel
@@ -36,6 +38,7 @@ __all__ = [
     "Comparison",
     "Evaluation",
     "MapAccuracyEstimate",
+    "Measurements",
     "Model",
     "PDBLClassifier",
     "Predictions",
@@ -56,6 +59,7 @@ __all__ = [
     "info",
     "limit_cores",
     "load",
+    "measure",
     "reproduce",
     "run_demo",
     "run_studio",
@@ -82,6 +86,8 @@ _MODULES = {
     "Comparison": "evaluation.comparison",
     "Evaluation": "evaluation.evaluate",
     "TissueMap": "mapping.result",
+    "Measurements": "measures.result",
+    "measure": "measures.run",
     "AccuracyEstimate": "model.estimates",
     "MapAccuracyEstimate": "model.estimates",
     "Predictions": "model.predictions",

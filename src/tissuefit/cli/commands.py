@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import tissuefit
-from tissuefit.cli import fitting, options, printing, slides, studies
+from tissuefit.cli import fitting, measuring, options, printing, slides, studies
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -99,6 +99,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "predict": predict,
     "evaluate": studies.evaluate,
     "map": slides.map_slides,
+    "measure": measuring.measure,
     "update": fitting.update,
     "compare": fitting.compare,
     "reproduce": studies.reproduce,
@@ -111,4 +112,4 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "cache": cache,
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)
+    app.command(_name, cls=measuring.MeasureCommand if _name == "measure" else None)(_command)

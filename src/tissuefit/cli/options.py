@@ -55,6 +55,17 @@ TargetMpp = Annotated[
 ]
 KeepInk = Annotated[bool, Option("--keep-ink", help="Count the colours of pen as tissue.")]
 
+Within = Annotated[
+    str | None, Option(metavar="CLASS", help="Measure only around this class: a tumour bed.")
+]
+Margin = Annotated[
+    float | None, Option(metavar="MICRONS", help="How far around --within. The default is 250.")
+]
+Ratios = Annotated[
+    list[str] | None,
+    Option(metavar="FORMULA", help='For the tables: "TSR=Stroma/(Tumor+Stroma)". Repeatable.'),
+]
+
 Merge = Annotated[
     list[str] | None, Option(metavar="NEW=OLD,...", help="Join or rename classes. Repeatable.")
 ]

@@ -128,6 +128,12 @@ def _map_lines(folder: Path, summary: MapSummary, *, in_full: bool) -> Iterator[
         yield f"  To label next: the regions in {folder / file}"
 
 
+def measured(output: Path, description: str, names: list[str]) -> None:
+    print(description)
+    print(f"Wrote {', '.join(f'{name}.csv' for name in names)}, cohort.html and methods.txt")
+    print(f"in {output}, with each slide's pictures and outlines in a folder of its name.")
+
+
 def embedded(output: Path, files: dict[str, Path]) -> None:
     print("Wrote", *(files.values() if len(files) == 1 else [f"{len(files)} files in {output}"]))
 

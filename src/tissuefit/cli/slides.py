@@ -24,16 +24,9 @@ def map_slides(
             metavar="PATH", help="Map only inside an annotation file or mask, or a folder of them."
         ),
     ] = None,
-    within: Annotated[
-        str | None, Option(metavar="CLASS", help="Measure only around this class: a tumour bed.")
-    ] = None,
-    margin: Annotated[
-        float | None, Option(metavar="MICRONS", help="How far around --within. The default is 250.")
-    ] = None,
-    ratio: Annotated[
-        list[str] | None,
-        Option(metavar="FORMULA", help='For the tables: "TSR=Stroma/(Tumor+Stroma)". Repeatable.'),
-    ] = None,
+    within: options.Within = None,
+    margin: options.Margin = None,
+    ratio: options.Ratios = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Also write a probability map for each class.")
     ] = False,

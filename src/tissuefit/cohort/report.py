@@ -30,6 +30,8 @@ def render_cohort_page(tables: CohortTables, model: Mapping[str, Any]) -> str:
     for slide in without_repeats(slides):
         if _has_shares(slide):
             by_scanner[slide.scanner or _NO_SCANNER].append(slide)
+    slide_rows = [tables.figures([slide], slide.fault)[1] for slide in slides]
+    patients = zip(tables.patient_rows(), tables.by_patient(), strict=True)
     return render_page(
         "cohort/cohort.html.jinja",
         model,
@@ -39,6 +41,11 @@ def render_cohort_page(tables: CohortTables, model: Mapping[str, Any]) -> str:
         originals=repeated_scans(slides),
         explanations=EXPLANATIONS,
         settings=next((slide.summary.settings for slide in slides if slide.summary), MapSettings()),
+        ratios=[ratio.name for ratio in tables.ratios],
+        slide_rows=slide_rows,
+        ranks=[_ranks([row[ratio.name] for row in slide_rows]) for ratio in tables.ratios],
+        patients=[(row, without_repeats(members)) for row, members in patients],
+        part="cores" if tables.cores else "slides",
         shares=shares,
         has_shares=_has_shares,
         tissue_areas=[
@@ -50,6 +57,12 @@ def render_cohort_page(tables: CohortTables, model: Mapping[str, Any]) -> str:
         overlay=lambda slide: f"{quote(os.fsencode(slide.name))}/{OVERLAY}",
         tissuefit=VERSION,
     )
+
+
+def _ranks(values: Sequence[Any]) -> list[int]:
+    """Each value's place, from the highest to the lowest and then the missing ones."""
+    order = sorted(range(len(values)), key=lambda at: (values[at] is None, -(values[at] or 0)))
+    return sorted(range(len(values)), key=order.__getitem__)
 
 
 def _has_shares(slide: CohortSlide) -> bool:

@@ -7,15 +7,17 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tissuefit.cohort.tables import CohortTables
-from tissuefit.common.frames import TabularResult, captioned_table, check_table_name
+from tissuefit.common.frames import (
+    TabularResult,
+    captioned_table,
+    check_table_name,
+    with_numeric_columns,
+)
 from tissuefit.common.wording import counted
 from tissuefit.mapping.summary import MapSummary
 
 if TYPE_CHECKING:
     import pandas as pd
-
-#: A number as a table would hold it. An id such as 007 does not match, and so stays text.
-_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?"
 
 
 class CohortMaps(dict[str, dict[str, Any]], TabularResult):
@@ -48,16 +50,9 @@ class CohortMaps(dict[str, dict[str, Any]], TabularResult):
             >>> model.map_all(cohort, "maps").to_frame("patients")["patient"].tolist()
             ['P1', 'P2']
         """
-        import pandas as pd
-
         check_table_name(table, self._tables.names)
-        frame = self._tables.frame(table)
         titles = {title for slide in self._tables.slides for title in slide.entry.columns}
-        for title in titles.intersection(frame.columns) - {"slide", "patient", "class", "region"}:
-            values = frame[title].where(frame[title] != "NA")
-            if values.dropna().astype(str).str.fullmatch(_NUMBER).all():
-                frame[title] = pd.to_numeric(values)
-        return frame
+        return with_numeric_columns(self._tables.frame(table), titles)
 
     def _caption(self) -> str:
         return f"The maps of {counted(len(self._tables.slides), 'slide')}"

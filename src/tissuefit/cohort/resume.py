@@ -5,18 +5,17 @@ import json
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from tissuefit.cohort.batch import CheckedSlide
+from tissuefit.cohort.files import METHODS, PAGE, write_cohort_files
 from tissuefit.cohort.naming import ResultNames, name_results
-from tissuefit.cohort.report import render_cohort_page
 from tissuefit.cohort.slides import UNFINISHED, CohortEntry, CohortSlide, repeated_scans
 from tissuefit.cohort.tables import TABLE_NAMES, CohortTables
 from tissuefit.common.errors import TissuefitError, explain_errors
-from tissuefit.common.frames import write_frame
 from tissuefit.common.outputs import (
     SLIDE_SCRATCH,
     check_writable,
@@ -31,13 +30,17 @@ from tissuefit.data.slide_list import SUMMARY
 from tissuefit.mapping.provenance import ResultProvenance
 from tissuefit.mapping.ratios import Ratio
 from tissuefit.mapping.summary import MapSummary
-from tissuefit.model.classifier import Classifier
-from tissuefit.model.provenance import TrainingProvenance
 from tissuefit.slides.identity import SlideIdentity, last_modified, place_of
 
-PAGE, RECORD = "cohort.html", "cohort.json"
+if TYPE_CHECKING:
+    from tissuefit.cohort.batch import CheckedSlide
+    from tissuefit.model.classifier import Classifier
+    from tissuefit.model.provenance import TrainingProvenance
+
+RECORD = "cohort.json"
 _TABLE_FILES = tuple(f"{name}.csv" for name in TABLE_NAMES)
-FILES = (*_TABLE_FILES, PAGE, RECORD)
+_REPORTS = (*_TABLE_FILES, PAGE, METHODS)
+FILES = (*_REPORTS, RECORD)
 _GONE = "Its file is no longer there. Put it back, or delete its folder to drop this row."
 _SUMMARY_KEYS = {"tissuefit", "slide", "slide_id", "model", "classes", "vote_stride"}
 
@@ -156,7 +159,7 @@ class ResultsFolder:
 
     def check_tables(self, *, overwrite: bool) -> None:
         """Refuse to replace a table that was edited since it was written, unless asked to."""
-        for name in (*_TABLE_FILES, PAGE):
+        for name in _REPORTS:
             check_writable(self.path / name, overwrite=overwrite or self._is_as_written(name))
 
     def record_slide(
@@ -230,16 +233,12 @@ class ResultsFolder:
         """Write the tables, the page and the record. Remove a table that no longer has rows."""
         record, tables = self._record, self.tables(classifier, ratios)
         record.slides, record.ratios = dict(sorted(record.slides.items())), list(tables.ratios)
-        frames = {f"{name}.csv": tables.frame(name) for name in tables.names}
-        stale = [name for name in _TABLE_FILES if name not in frames and self._is_as_written(name)]
         with staged_folder(self.path, SLIDE_SCRATCH) as scratch:
-            for name, frame in frames.items():
-                write_frame(scratch / name, frame)
-            page = render_cohort_page(tables, classifier.describe())
-            (scratch / PAGE).write_text(page, encoding="utf-8", errors="backslashreplace")
-            present = filter(self._is_as_written, (*_TABLE_FILES, PAGE))
+            written = write_cohort_files(scratch, tables, tables.frames(), classifier.describe())
+            stale = [name for name in _REPORTS if name not in written and self._is_as_written(name)]
+            present = filter(self._is_as_written, _REPORTS)
             record.replaced = {name: _hash(scratch.parent / name) for name in present}
-            record.written = {name: _hash(scratch / name) for name in (*frames, PAGE)}
+            record.written = {name: _hash(scratch / name) for name in written}
             self.write_record()
         for name in stale:
             (resolve_path(self.path) / name).unlink()
@@ -255,15 +254,19 @@ class ResultsFolder:
         return file.is_file() and _hash(file) in recorded_hashes
 
 
+def read_summary(file: Path) -> MapSummary | None:
+    """A map's summary, or None if the file is something else or is damaged."""
+    try:
+        if _SUMMARY_KEYS.issubset(summary := json.loads(file.read_bytes())):
+            return MapSummary.from_json(summary)
+    except OSError, ValueError, TypeError, msgspec.ValidationError:
+        warnings.warn(f"{file}: cannot be read, so it is left out of the tables.", stacklevel=2)
+    return None
+
+
 def _read_summaries(folder: Path) -> dict[str, MapSummary]:
-    summaries = {}
-    for file in sorted(resolve_path(folder).glob(f"[!.]*/{SUMMARY}")):
-        try:
-            if _SUMMARY_KEYS.issubset(summary := json.loads(file.read_bytes())):
-                summaries[file.parent.name] = MapSummary.from_json(summary)
-        except OSError, ValueError, TypeError, msgspec.ValidationError:
-            warnings.warn(f"{file}: cannot be read, so it is left out of the tables.", stacklevel=2)
-    return summaries
+    files = sorted(resolve_path(folder).glob(f"[!.]*/{SUMMARY}"))
+    return {file.parent.name: summary for file in files if (summary := read_summary(file))}
 
 
 def _hash(file: Path) -> str:

@@ -221,8 +221,7 @@ def _check_alike(
 ) -> None:
     """Refuse to put maps of different models or settings into one table."""
     for name, summary in others.items():
-        is_same_model = summary.model_run.model.get("identity") == classifier.identity
-        if summary.settings != settings or not is_same_model:
+        if not summary.is_like(classifier.identity, settings):
             raise TissuefitError(
                 f"{folder / name}: was mapped with another model or other options, and the tables "
                 "would mix the two. Choose another output folder."

@@ -5,8 +5,16 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from tissuefit.mapping.summary import NO_REGION, AreaKind, AreaUnit, MapSummary, TissueAreas
+from tissuefit.mapping.summary import (
+    NO_BORDER,
+    NO_REGION,
+    AreaKind,
+    AreaUnit,
+    MapSummary,
+    TissueAreas,
+)
 
 UNFINISHED = "It is not mapped yet. Run the same command again."
 
@@ -35,11 +43,26 @@ class CohortEntry(Struct):
 
 
 class CohortSlide(NamedTuple):
-    """A slide under the name of its folder. It has no ``summary`` if it failed."""
+    """A slide under the name of its folder. It has no ``summary`` if it failed.
+
+    With a ``core``, it is one core of a tissue microarray, with that core's patient and areas.
+    """
 
     name: str
     entry: CohortEntry
     summary: MapSummary | None
+    core: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"slide {self.name}" + (f", core {self.core}" if self.core else "")
+
+    def without_patient(self) -> CohortSlide:
+        return self._replace(entry=replace(self.entry, patient=None, patient_trained_on=False))
+
+    def with_areas(self, areas: TissueAreas) -> CohortSlide:
+        """The slide with the figures of one of its parts in place of its own."""
+        return self._replace(summary=self.summary and self.summary._replace(areas=areas))
 
     @property
     def measured_areas(self) -> TissueAreas | None:
@@ -57,7 +80,7 @@ class CohortSlide(NamedTuple):
         """The reason that the slide and its patient can have no share or ratio, or else None."""
         if areas := self.measured_areas:
             return self.status if areas.fault else None
-        return None if self.status == NO_REGION else self.status
+        return None if self.status in {NO_REGION, NO_BORDER} else self.status
 
     @property
     def scanner(self) -> str | None:
@@ -89,8 +112,11 @@ def repeated_scans(slides: Iterable[CohortSlide]) -> dict[str, str]:
 
 
 def without_repeats(slides: Sequence[CohortSlide]) -> list[CohortSlide]:
-    repeated = repeated_scans(slides)
-    return [slide for slide in slides if slide.name not in repeated]
+    repeated = {
+        core: repeated_scans(slide for slide in slides if slide.core == core)
+        for core in {slide.core for slide in slides}
+    }
+    return [slide for slide in slides if slide.name not in repeated[slide.core]]
 
 
 def summed_class_areas(

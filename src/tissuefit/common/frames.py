@@ -7,10 +7,10 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeIs
+from typing import TYPE_CHECKING, Any, TypeIs
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.outputs import write_csv
+from tissuefit.common.outputs import csv_cells, write_csv_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 type ResultRow = Mapping[str, object]
 
 _DECIMALS = 6
+#: A number as a table would hold it. An id such as 007 does not match, and so stays text.
+_NUMBER = r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?"
+_NAME_COLUMNS = {"slide", "patient", "class", "region", "core"}
 #: The pandas type of a column, by the kind of its values. Text stays as Python strings.
 _COLUMN_TYPES = {"empty": "float64", "floating": "float64", "mixed-integer-float": "float64"}
 
@@ -58,10 +61,33 @@ def frame_from_rows(rows: Iterable[ResultRow]) -> pd.DataFrame:
     return frame.astype(column_types)
 
 
+def with_numeric_columns(frame: pd.DataFrame, titles: Iterable[str]) -> pd.DataFrame:
+    """The table with each of these text columns as numbers, if all its values are numbers."""
+    import pandas as pd
+
+    frame = frame.copy(deep=False)
+    for title in set(titles).intersection(frame.columns) - _NAME_COLUMNS:
+        values = frame[title].astype(object).where(~frame[title].isin(["NA", ""]))
+        if values.dropna().astype(str).str.fullmatch(_NUMBER).all():
+            frame[title] = pd.to_numeric(values)
+    return frame
+
+
 def write_frame(path: Path, frame: pd.DataFrame) -> None:
     """Write a table as CSV, with numbers to six decimal places and missing values as NA."""
-    values = frame.round(_DECIMALS).astype(object).where(frame.notna(), None)
-    write_csv(path, list(frame.columns), values.itertuples(index=False, name=None))
+    columns = [_csv_cells(column) for _, column in frame.round(_DECIMALS).items()]
+    write_csv_columns(path, list(frame.columns), columns)
+
+
+def _csv_cells(column: pd.Series[Any]) -> list[object]:
+    """A column as it is written. Each distinct number or category is formatted only once."""
+    import numpy as np
+
+    if column.dtype.kind in "fiu" or column.dtype == "category":
+        codes, values = column.factorize()
+        texts = np.array([*map(str, csv_cells(values.tolist())), "NA"], object)
+        return list(texts[codes].tolist())
+    return csv_cells(column.astype(object).where(column.notna(), None).tolist())
 
 
 def captioned_table(caption: str, frame: pd.DataFrame) -> str:

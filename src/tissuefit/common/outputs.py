@@ -9,7 +9,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
@@ -88,6 +88,24 @@ def staged_folder(folder: Path, prefix: str = SCRATCH) -> Iterator[Path]:
 
 
 @contextmanager
+def staged_tree(folder: Path, check: Callable[[list[Path]], None]) -> Iterator[Path]:
+    """Like ``staged_folder``, for files in subfolders too.
+
+    ``check`` gets their paths within the folder before any is moved, and may refuse them.
+    """
+    with _scratch(folder, SCRATCH) as scratch:
+        yield scratch
+        folders = [scratch, *filter(Path.is_dir, scratch.rglob("*"))]
+        files = [
+            f.relative_to(scratch) for own in folders for f in _flush_files(own) if f.is_file()
+        ]
+        check(files)
+        for file in files:
+            (scratch.parent / file).parent.mkdir(exist_ok=True)
+            os.replace(scratch / file, scratch.parent / file)
+
+
+@contextmanager
 def staged_together(folder: Path, marker: str) -> Iterator[Path]:
     """Yield a scratch folder for files that belong together, and then move them into ``folder``.
 
@@ -140,10 +158,19 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
     None is written as NA.
     """
+    write_csv_columns(path, header, [csv_cells(column) for column in zip(*rows, strict=True)])
+
+
+def write_csv_columns(path: Path, header: Sequence[str], columns: Iterable[list[object]]) -> None:
+    """Write a table whose columns come from ``csv_cells``."""
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, header))
-        writer.writerows([_inert(cell) for cell in row] for row in rows)
+        writer.writerow(csv_cells(header))
+        writer.writerows(zip(*columns, strict=True))
+
+
+def csv_cells(values: Iterable[object]) -> list[object]:
+    return list(map(_inert, values))
 
 
 def write_json(path: Path, content: object, *, indent: int | None = 2) -> None:

@@ -12,6 +12,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -32,9 +33,9 @@ PATH_COLUMNS = ("path", "slide", "slide_id", "file", "filename", "image", "wsi")
 PATIENT_COLUMNS = ("patient", "patient_id", "case", "case_id", "group")
 _KNOWN = {*PATH_COLUMNS, *PATIENT_COLUMNS, "label"}
 _SPELLINGS = {name.replace("_", ""): name for name in _KNOWN}
-_HEADER_WITHIN = 50
+_HEADER_WITHIN, _HEADER_CHARACTERS = 50, 1 << 20
 _DATAFRAME = "The DataFrame"
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "<na>"}
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "<na>"}
 
 #: Cells, with the number of their line.
 _Line = tuple[int, list[str]]
@@ -43,7 +44,7 @@ _Line = tuple[int, list[str]]
 class TableKind(NamedTuple):
     """How to recognise the header of one kind of table."""
 
-    #: It has at least one of these columns.
+    #: It has at least one of these columns. If there are none, it has no header.
     required: Sequence[str]
     known: Collection[str]
     #: What to tell the user if no line has a required column.
@@ -58,6 +59,18 @@ _FILES = TableKind(
 )
 
 
+#: Cells that have no header, such as a grid.
+HEADERLESS = TableKind((), (), "")
+
+
+class TableText(NamedTuple):
+    """The content of a text file, its separator, and the number of its header's line."""
+
+    text: str
+    delimiter: str
+    header_line: int
+
+
 class TableRow(NamedTuple):
     #: The file and line, for messages.
     where: str
@@ -67,7 +80,7 @@ class TableRow(NamedTuple):
     def value(self, column: str | None) -> str | None:
         """A cell, or None if it is empty or says NA."""
         cell = self.cells.get(column or "", "")
-        return None if cell.lower() in _MISSING else cell
+        return None if cell.lower() in MISSING else cell
 
     def group(self, column: str | None) -> str | None:
         """A group's name, or None if it is missing. The text "None" is a valid name."""
@@ -120,10 +133,16 @@ def read_table(source: Path | pd.DataFrame, kind: TableKind = _FILES) -> Table:
     """Read a text file, a workbook or a DataFrame. By default, it must have a column of files."""
     if is_dataframe(source):
         return _table_from_lines(None, _read_dataframe_lines(source, kind), kind)
-    if source.stat().st_size > MAX_BYTES:
-        raise TissuefitError(f"{source}: is over 1 GiB. Split it, and give all the parts.")
-    read = _read_workbook_lines if source.suffix.lower().startswith(".xls") else _read_text_lines
-    return _table_from_lines(source, read(source, kind), kind)
+    return _table_from_lines(source, read_lines(source, kind), kind)
+
+
+def read_lines(path: Path, kind: TableKind) -> list[_Line]:
+    """The cells of a text file or a workbook, from its header on."""
+    return (_read_workbook_lines if is_workbook(path) else _read_text_lines)(path, kind)
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower().startswith(".xls")
 
 
 def _table_from_lines(path: Path | None, lines: list[_Line], kind: TableKind) -> Table:
@@ -179,7 +198,11 @@ def _find_header(lines: Iterable[_Line], kind: TableKind) -> tuple[int, int] | N
     """The likeliest header line: how many known column names it has, and its line number.
 
     The line with the most wins, because a title line may hold one such name by chance.
+    Cells with no header start at the first line, and are scored by the longest.
     """
+    if not kind.required:
+        longest = max((len(cells) for _, cells in islice(lines, _HEADER_WITHIN)), default=0)
+        return (longest, 1) if longest else None
     scored = [
         (len(names.intersection(kind.known)), -number)
         for number, cells in islice(lines, _HEADER_WITHIN)
@@ -189,34 +212,49 @@ def _find_header(lines: Iterable[_Line], kind: TableKind) -> tuple[int, int] | N
 
 
 def _no_header_error(path: Path, kind: TableKind) -> TissuefitError:
+    if not kind.required:
+        return TissuefitError(f"{path}: is empty. Fill it in.")
     return TissuefitError(f"{path}: has no header with a {kind.required[0]} column. {kind.remedy}")
 
 
-def _read_text_lines(path: Path, kind: TableKind) -> list[_Line]:
-    """The lines from the header on, split by the separator that gives the best header."""
+def read_text(path: Path, kind: TableKind) -> TableText:
+    """Decode a text file, and find the separator that gives the best header."""
     from bs4 import UnicodeDammit
 
-    def lines(delimiter: str, strict: bool) -> Iterator[_Line]:
-        rows = csv.reader(
-            io.StringIO(text, newline=None),
-            delimiter=delimiter,
-            skipinitialspace=True,
-            strict=strict,
-        )
-        return ((rows.line_num, [cell.strip() for cell in row]) for row in rows)
-
-    remedy = 'Save it as "CSV UTF-8", and close any open quotes.'
-    with explain_errors(f"{path}: cannot be read", remedy, OSError, UnicodeError, csv.Error):
+    with explain_text_errors(path):
+        if path.stat().st_size > MAX_BYTES:
+            raise TissuefitError(f"{path}: is over 1 GiB. Split it, and give all the parts.")
         # Excel marks its Unicode text, and writes its ordinary CSV in the Windows code page.
         decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"])
         text = decoded.unicode_markup or ""
+        start = text[:_HEADER_CHARACTERS]
         found = {
-            mark: header for mark in ",;\t|" if (header := _find_header(lines(mark, False), kind))
+            mark: header
+            for mark in ",;\t|"
+            if (header := _find_header(_split(start, mark, strict=False), kind))
         }
-        if not found:
-            raise _no_header_error(path, kind)
-        delimiter = max(found, key=lambda mark: found[mark][0])
-        return [line for line in lines(delimiter, True) if line[0] >= found[delimiter][1]]
+    if not found:
+        raise _no_header_error(path, kind)
+    delimiter = max(found, key=lambda mark: found[mark][0])
+    return TableText(text, delimiter, found[delimiter][1])
+
+
+def explain_text_errors(path: Path) -> AbstractContextManager[None]:
+    remedy = 'Save it as "CSV UTF-8", and close any open quotes.'
+    return explain_errors(f"{path}: cannot be read", remedy, OSError, ValueError, csv.Error)
+
+
+def _split(text: str, delimiter: str, *, strict: bool) -> Iterator[_Line]:
+    rows = csv.reader(
+        io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    return ((rows.line_num, [cell.strip() for cell in row]) for row in rows)
+
+
+def _read_text_lines(path: Path, kind: TableKind) -> list[_Line]:
+    text, delimiter, header_line = read_text(path, kind)
+    with explain_text_errors(path):
+        return [line for line in _split(text, delimiter, strict=True) if line[0] >= header_line]
 
 
 def _read_workbook_lines(path: Path, kind: TableKind) -> list[_Line]:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from tissuefit.common.types import Bools, Ints, Pixels
@@ -47,12 +48,16 @@ class AreaMeasurer(NamedTuple):
     damaged: Bools | None
     bed: Bed | None
 
-    def measure(self, window: Window, region: Bools | None) -> TissueAreas:
+    def measure(
+        self, window: Window, region: Bools | None, fault: str | None = None
+    ) -> TissueAreas:
         """Measure a window of the mask, or only the pixels of a region in that window.
 
         A whole slide with no tissue has areas of 0. For a region with no tissue, they are None.
+        A ``fault`` of the tissue around the region withholds its shares.
         """
         predictions, areas = self.predictions, self._measure_faults(window, region)
+        areas.fault = areas.fault or fault
         guesses, counted = predictions.guesses[window], predictions.counted[window]
         inside = _within(self.bed.found[window], region) if self.bed else region
         tissue = _within(guesses > 0, inside)
@@ -63,9 +68,9 @@ class AreaMeasurer(NamedTuple):
             areas.classes = {name: ClassAreas() for name in self.classes}
             return areas
 
-        by_top_class = self._count_classes(counted[tissue])
+        by_top_class = self._count_classes(counted, tissue)
         weighted = predictions.shares.pixels(window, tissue & (counted > 0))
-        unfamiliar = self._count_classes(guesses[tissue & predictions.unfamiliar[window]])
+        unfamiliar = self._count_classes(guesses, tissue & predictions.unfamiliar[window])
         for index, name in enumerate(self.classes):
             areas.classes[name] = figures = ClassAreas()
             figures.area_mm2, figures.area_px = self.area(by_top_class[index])
@@ -108,7 +113,7 @@ class AreaMeasurer(NamedTuple):
         if self.bed:
             beyond = _within(self.bed.guessed[window] & ~self.bed.found[window], region)
             for name, pixels in zip(
-                self.classes, self._count_classes(guesses[beyond]), strict=True
+                self.classes, self._count_classes(guesses, beyond), strict=True
             ):
                 areas.beyond_bed[name] = MeasuredArea(*self.area(pixels))
         return areas
@@ -121,8 +126,14 @@ class AreaMeasurer(NamedTuple):
             figures.partial_weighted_share, figures.weighted_share = values["weighted_", share]
         return areas
 
-    def _count_classes(self, labels: Pixels) -> Ints:
-        return np.bincount(labels, minlength=len(self.classes) + 1)[1:]
+    def _count_classes(self, labels: Pixels, where: Bools) -> Ints:
+        """OpenCV counts in float32, which is exact only up to 2**24, so it takes strips."""
+        counts, values = np.zeros(len(self.classes) + 1, int), len(self.classes) + 1
+        rows = 2**24 // max(labels.shape[1], 1)
+        for top in range(0, len(labels) if labels.size else 0, rows):
+            strip, inside = labels[top : top + rows], where[top : top + rows].view(np.uint8)
+            counts += cv2.calcHist([strip], [0], inside, [values], [0, values]).ravel().astype(int)
+        return counts[1:]
 
 
 def _within(mask: Bools, inside: Bools | None) -> Bools:

@@ -11,6 +11,7 @@ import shapely
 from tissuefit.common.colours import UNFAMILIAR_COLOUR, Colour
 from tissuefit.common.types import Ints, Pixels, Size
 from tissuefit.data.classes import UNFAMILIAR
+from tissuefit.mapping.summary import AreaUnit, TissueAreas
 from tissuefit.slides.annotations.shapes import OUTLINE, Area, polygonal, repair
 from tissuefit.slides.raster import polygons, subsampled
 from tissuefit.slides.slide import Box, Scene
@@ -27,12 +28,19 @@ Feature = dict[str, Any]
 
 
 def class_features(
-    mask: Pixels, classes: Mapping[str, Colour], size: Size, speck: int, *, unfamiliar: bool = False
+    mask: Pixels,
+    classes: Mapping[str, Colour],
+    size: Size,
+    speck: int,
+    square_microns: float | None = None,
+    *,
+    unfamiliar: bool = False,
 ) -> Iterator[Feature]:
     """An annotation for each connected region, and one for all of a class's specks together.
 
     ``mask`` spans a slide of this ``size``. A speck is a region of fewer than ``speck`` mask
     pixels. With ``unfamiliar``, the mask shows unfamiliar tissue, and its classes are only guesses.
+    ``square_microns`` is the area of one of the slide's pixels, if it has a scale.
     """
     max_points = max(MAX_POINTS // len(classes), _LEAST_POINTS_A_CLASS)
     rows, columns = _near_tissue(mask.any(1)), _near_tissue(mask.any(0))
@@ -52,22 +60,47 @@ def class_features(
         ]
         # QuPath keeps the metadata of an object, and drops any property that it does not know.
         guess: dict[str, Any] = {"predicted": name, "metadata": {"predicted": name}}
-        for area in areas:
+        for area, pixels in zip(areas, shapely.area(areas).tolist(), strict=True):
+            unit = "µm^2" if square_microns else "px^2"
+            measured = {f"Mapped area {unit}": round(pixels * (square_microns or 1), 1)}
             if unfamiliar:
-                yield feature(area, UNFAMILIAR, UNFAMILIAR_COLOUR, **guess)
+                yield feature(area, UNFAMILIAR, UNFAMILIAR_COLOUR, measurements=measured, **guess)
             else:
-                yield feature(area, name, colour)
+                yield feature(area, name, colour, measurements=measured)
 
 
 def damage_features(boxes: Iterable[Box]) -> Iterator[Feature]:
     return (feature(shapely.box(*box), _DAMAGED, _RED) for box in boxes)
 
 
-def outline_features(regions: Mapping[str, Area]) -> Iterator[Feature]:
+def outline_features(
+    regions: Mapping[str, Area],
+    figures: Mapping[str, TissueAreas] = {},
+    colours: Mapping[str, Colour] = {},
+) -> Iterator[Feature]:
+    """A named outline for each region, with its figures and its colour if it has them."""
     for name, area in regions.items():
         if not area.is_empty:
-            rounded = repair(shapely.transform(area, lambda points: points.round(2)))
-            yield feature(rounded, OUTLINE, _DARK, name=name)
+            rounded = shapely.transform(area, lambda points: points.round(2))
+            more: dict[str, Any] = {"color": colours[name]} if name in colours else {}
+            if name in figures:
+                more["measurements"] = _measurements(figures[name])
+            valid = rounded if rounded == area else repair(rounded)
+            yield feature(valid, OUTLINE, _DARK, name=name, **more)
+
+
+def _measurements(areas: TissueAreas) -> dict[str, float]:
+    """Areas and shares as QuPath's measurements. One that is missing or withheld is left out."""
+    unit: AreaUnit = "px" if areas.tissue_area_mm2 is None else "mm2"
+    symbol = "mm^2" if unit == "mm2" else "px^2"
+    found = {
+        f"Tissue area {symbol}": areas.area("tissue", unit),
+        f"Unfamiliar area {symbol}": areas.area("unfamiliar", unit),
+    }
+    for name, figures in areas.classes.items():
+        found[f"{name}: area {symbol}"] = figures.area("", unit)
+        found[f"{name}: share"] = figures.share
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def write_features(path: Path, features: Iterable[Feature]) -> None:

@@ -11,19 +11,17 @@ import numpy as np
 
 from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
-from tissuefit.common.types import Bools, Floats, PathLike, Pixels, Size
+from tissuefit.common.types import Floats, PathLike, Pixels, Size
 from tissuefit.data.labelled import PatchGeometry
 from tissuefit.mapping import roi
-from tissuefit.mapping.areas import Bed
 from tissuefit.mapping.damage import ReadableTissue
 from tissuefit.mapping.dense_mapper import DenseMapper
+from tissuefit.mapping.figure_warnings import warn_about_figures
 from tissuefit.mapping.options import MapOptions
-from tissuefit.mapping.pixel_predictions import PixelPredictions
 from tissuefit.mapping.provenance import ResultProvenance
 from tissuefit.mapping.result import TissueMap
 from tissuefit.mapping.summary import ModelRun
 from tissuefit.mapping.window_mapper import WindowMapper
-from tissuefit.mapping.withholding import EXPLANATIONS, UNFAMILIAR_TISSUE
 from tissuefit.model.classifier import Classifier
 from tissuefit.model.colour_policy import ColourPolicy
 from tissuefit.model.dense_head import DenseHead
@@ -31,7 +29,7 @@ from tissuefit.slides.identity import sample_hash
 from tissuefit.slides.ink import INK_COLOURS
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.scale import StatedScale
-from tissuefit.slides.slide import Slide
+from tissuefit.slides.slide import Slide, SlideFrame
 from tissuefit.slides.source import InMemoryImage, SlideSource
 from tissuefit.slides.stain import recolouring
 from tissuefit.slides.survey import Survey, measure_stain, survey_slide
@@ -116,7 +114,8 @@ def map_slide(
     with open_view(source, classifier.geometry, options.scale, options.vote) as view:
         slide, fingerprint = view.slide, view.slide.fingerprint()
         provenance = provenance_of(classifier, options, slide.source, fingerprint, region_files)
-        regions = None if region_files is None else roi.read_regions(region_files, slide)
+        frame = SlideFrame.of(slide)
+        regions = None if region_files is None else roi.read_regions(region_files, frame)
         lumens = bool(dense and dense.spaces.includes_wide_space)
         survey = survey_and_normalise(
             view, patch, classifier.colours, keep_ink=options.keep_ink, lumens=lumens
@@ -139,18 +138,15 @@ def map_slide(
 
     model = {key: value for key, value in classifier.describe().items() if key != "can_merge"}
     result = TissueMap(
-        slide=slide.source,
-        slide_size=slide.size,
+        frame=frame,
         mpp=view.mpp,
         colours=classifier.class_colours,
         predictions=predictions,
         given_regions=regions,
-        bed=_bed(classifier, view, predictions, options) if options.within else None,
         ink=survey.ink * tissue.size / survey.tissue.size,
         damaged=sorted(slide.damaged),
         smallest_px=mapper.smallest_structure * view.pixel_size[0],
         picture=survey.picture,
-        scenes=slide.scenes,
         scanner=slide.scanner,
         fingerprint=fingerprint,
         is_trained_on=classifier.trained_on.has_slide(fingerprint),
@@ -160,55 +156,13 @@ def map_slide(
         ),
         provenance=provenance,
     )
-    _warn_about_figures(result, has_no_region_file=region_files == ())
+    warn_about_figures(result, has_no_region_file=region_files == ())
     return result
-
-
-def _warn_about_figures(result: TissueMap, *, has_no_region_file: bool) -> None:
-    areas = result.typed_summary.areas
-    if areas.mostly_unfamiliar:
-        warnings.warn(
-            f"{result.slide}: is mostly unfamiliar, so do not trust its map. Label the regions "
-            "that it suggests, and update the model.",
-            stacklevel=2,
-        )
-    if areas.is_measured:
-        return
-    if has_no_region_file:
-        cause = "it has no region file"
-    elif areas.status == UNFAMILIAR_TISSUE:
-        cause = f"all of its {result.settings.within} is unfamiliar"
-    elif areas.status in EXPLANATIONS:
-        cause = EXPLANATIONS[areas.status]
-    elif result.model_run.windows_run:
-        cause = f"no {result.settings.within} was found"
-    else:
-        cause = "no region holds tissue"
-    warnings.warn(f"{result.slide}: {cause}, so its areas are NA.", stacklevel=2)
 
 
 def _dense_head(classifier: Classifier, options: MapOptions) -> DenseHead | None:
     """The dense head to map with, if any. Voting always uses the patch classifier."""
     return None if options.vote else classifier.dense
-
-
-def _bed(
-    classifier: Classifier, view: View, predictions: PixelPredictions, options: MapOptions
-) -> Bed:
-    """The tissue around the class ``options.within``. Foci under a quarter patch are ignored."""
-    mask_pixel_width = (
-        view.slide.size[0] / predictions.guesses.shape[1] * (view.mpp[0] if view.mpp else 1)
-    )
-
-    def around_its_class(mask: Pixels) -> Bools:
-        found = mask == classifier.classes.index(options.within) + 1
-        return roi.dilate_and_fill(
-            found, options.margin_or_default / mask_pixel_width, predictions.shares.block**2 // 4
-        )
-
-    found = around_its_class(predictions.counted)
-    is_all_counted = predictions.counted is predictions.guesses
-    return Bed(found, found if is_all_counted else around_its_class(predictions.guesses))
 
 
 def _warn_about_tissue(slide: Slide, tissue: int, ink: int) -> None:

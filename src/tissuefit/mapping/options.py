@@ -1,16 +1,27 @@
 """What a user can ask of a map."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
+from typing import TYPE_CHECKING
 
 from tissuefit.common.arguments import argument
 from tissuefit.common.errors import TissuefitError
 from tissuefit.mapping.summary import MapSettings
-from tissuefit.model.classifier import Classifier
 from tissuefit.slides.scale import StatedScale
 
+if TYPE_CHECKING:
+    from tissuefit.model.classifier import Classifier
+
 MARGIN = 250.0
+
+
+def check_class(option: str, name: str, classes: Sequence[str]) -> None:
+    if name not in classes:
+        raise TissuefitError(
+            f"{option}: the model has no such class. Choose from {', '.join(classes)}."
+        )
 
 
 @dataclass(frozen=True)
@@ -36,11 +47,11 @@ class MapOptions:
                 f"{argument('vote', self.vote)}: give a whole number from 1 to the patch size, "
                 f"{side}."
             )
-        if self.within is not None and self.within not in classifier.classes:
-            raise TissuefitError(
-                f"{argument('within', self.within)}: the model has no such class. Choose from "
-                f"{', '.join(classifier.classes)}."
-            )
+        self.check_within(classifier.classes)
+
+    def check_within(self, classes: Sequence[str]) -> None:
+        if self.within is not None:
+            check_class(argument("within", self.within), self.within, classes)
         if self.margin is not None and not (self.within and 0 <= self.margin < math.inf):
             raise TissuefitError(
                 f"{argument('margin', self.margin)}: give 0 or more microns, with "

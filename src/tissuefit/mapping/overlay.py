@@ -39,8 +39,8 @@ def draw_overlay(
 ) -> Pixels:
     tinted = tint(picture, mask, list(colours.values()))
     shrink = summary.slide.width / picture.shape[1]
-    _trace(tinted, outlines, shrink, _INK)
-    _trace(tinted, [shapely.box(*box) for box in damaged], shrink, _RED)
+    trace_outlines(tinted, outlines, shrink, _INK)
+    trace_outlines(tinted, [shapely.box(*box) for box in damaged], shrink, _RED)
     # The legend is drawn for the largest picture, and shrinks with a smaller one.
     zoom = float(np.clip(max(picture.shape[:2]) / _LARGEST_PICTURE, _LEAST_ZOOM, 1))
     panel = _panel(summary, colours, shrink * zoom)
@@ -76,7 +76,7 @@ def _hatch(picture: Pixels, where: Bools) -> None:
         picture[stripes & (inside > 0)] = UNFAMILIAR_COLOUR
 
 
-def _trace(picture: Pixels, areas: Sequence[Area], shrink: float, colour: Colour) -> None:
+def trace_outlines(picture: Pixels, areas: Sequence[Area], shrink: float, colour: Colour) -> None:
     rings = shapely.get_rings(shapely.get_parts(areas)) if areas else []
     lines = [(shapely.get_coordinates(ring) / shrink).round().astype(np.int32) for ring in rings]
     cv2.polylines(picture, lines, True, (255, 255, 255), 5, cv2.LINE_AA)
@@ -124,7 +124,7 @@ def _panel(summary: MapSummary, colours: Mapping[str, Colour], slide_pixels: flo
         for name, figures in summary.areas.classes.items()
     ]
     notes = [_short(summary.slide.slide), *_remarks(summary)]
-    font = _legend_font()
+    font = legend_font()
 
     def width(text: str) -> int:
         return math.ceil(font.getlength(text))
@@ -162,9 +162,9 @@ def _panel(summary: MapSummary, colours: Mapping[str, Colour], slide_pixels: flo
     return np.asarray(panel)
 
 
-def _legend_font() -> ImageFont.FreeTypeFont:
+def legend_font(size: int = _TEXT_SIZE) -> ImageFont.FreeTypeFont:
     """Load the font without importing Matplotlib, which is slow."""
-    return ImageFont.truetype(str(distribution("matplotlib").locate_file(_FONT)), _TEXT_SIZE)
+    return ImageFont.truetype(str(distribution("matplotlib").locate_file(_FONT)), size)
 
 
 def _round_length(longest: float) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +16,11 @@ from tissuefit.common.colours import Colour
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.frames import TabularResult, captioned_table, frame_from_rows
 from tissuefit.common.pages import data_url
-from tissuefit.common.types import PathLike, Pixels, Size
+from tissuefit.common.types import Bools, PathLike, Pixels, Size
 from tissuefit.mapping import roi
 from tissuefit.mapping.areas import EVERYWHERE, AreaMeasurer, Bed
 from tissuefit.mapping.damage import damage_mask
+from tissuefit.mapping.layers import MapLayers
 from tissuefit.mapping.overlay import draw_overlay
 from tissuefit.mapping.pixel_predictions import PixelPredictions
 from tissuefit.mapping.provenance import ResultProvenance
@@ -38,7 +38,7 @@ from tissuefit.mapping.writers import MapFiles, write_map
 from tissuefit.slides.raster import rasterise
 from tissuefit.slides.readers import stem_of
 from tissuefit.slides.scale import Mpp
-from tissuefit.slides.slide import Box, Scene
+from tissuefit.slides.slide import Box, SlideFrame
 from tissuefit.slides.source import SlideSource
 
 if TYPE_CHECKING:
@@ -54,39 +54,43 @@ class TissueMap(TabularResult):
     """Which class each part of a slide is, and how much of each there is, from ``Model.map``.
 
     Attributes:
-        slide: Its file, or the image in memory.
-        slide_size: Its width and height in full-resolution pixels.
+        frame: The slide's file, size and scenes.
         mpp: Its microns per pixel along x and y, or None.
         colours: Each class's colour, in the order of the mask's values.
         predictions: What the model says of each pixel of the mask.
         given_regions: The user's outlines within which areas are measured, if any.
-        bed: The tissue around one class, if areas are measured only there.
         ink: How many of the mask's pixels were left out as pen marks.
         damaged: The tiles that were left out because they cannot be decoded.
         smallest_px: The width of the smallest structure that the map resolves, in slide pixels.
         picture: A small RGB image of the slide.
-        scenes: The scenes of a CZI file. QuPath needs a separate GeoJSON file for each.
         is_trained_on: Whether the model learnt from this slide.
     """
 
-    slide: SlideSource
-    slide_size: Size
+    frame: SlideFrame
     mpp: Mpp | None
     colours: dict[str, Colour]
     predictions: PixelPredictions
     given_regions: roi.Regions | None
-    bed: Bed | None
     ink: float
     damaged: list[Box]
     smallest_px: float
     picture: Pixels
-    scenes: Mapping[int, Scene]
     scanner: str | None
     fingerprint: str
     is_trained_on: bool
     settings: MapSettings
     model_run: ModelRun
     provenance: ResultProvenance
+
+    @property
+    def slide(self) -> SlideSource:
+        """The slide's file, or the image in memory."""
+        return self.frame.source
+
+    @property
+    def slide_size(self) -> Size:
+        """The slide's width and height in full-resolution pixels."""
+        return self.frame.size
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -118,6 +122,15 @@ class TissueMap(TabularResult):
         gives the share within the tissue that was measured.
         """
         return dict(msgspec.to_builtins(self._tissue_areas.classes))
+
+    @cached_property
+    def bed(self) -> Bed | None:
+        """The tissue around one class, if areas are measured only there."""
+        within, margin = self.settings.within, self.settings.margin
+        if within is None or margin is None:
+            return None
+        pixel_width = self.pixel_size[0] * (self.mpp[0] if self.mpp else 1)
+        return roi.find_bed(self.predictions, self.classes.index(within) + 1, margin / pixel_width)
 
     @cached_property
     def regions(self) -> roi.Regions | None:
@@ -263,7 +276,7 @@ class TissueMap(TabularResult):
         return plot_map(ax, self.picture, self.mask, self.colours, self.slide_size)
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
-        """Write mask.ome.tif, overlay.png, summary.json, and GeoJSON files for QuPath.
+        """Write the mask, its layers, the overlay, the summary, and GeoJSON files for QuPath.
 
         Args:
             folder: Where to write. It is created if need be.
@@ -275,15 +288,17 @@ class TissueMap(TabularResult):
         Example:
             >>> model.map(image, mpp=0.5).save("map")
         """
-        files = MapFiles(
-            self.typed_summary,
-            self.mask,
+        layers = MapLayers(
             self.predictions,
-            self.colours,
-            self.overlay,
-            self.regions,
+            self.frame,
+            self.given_regions,
+            self.ink,
             self.damaged,
-            self.scenes,
+            self.smallest_px,
+            self.picture,
+        )
+        files = MapFiles(
+            self.typed_summary, self.mask, layers, self.colours, self.overlay, self.regions
         )
         write_map(files, Path(folder), overwrite=overwrite)
 
@@ -291,7 +306,7 @@ class TissueMap(TabularResult):
     def typed_summary(self) -> MapSummary:
         """The content of ``summary`` as typed objects, which the library itself works with."""
         mpp_x, mpp_y = self.mpp or (None, None)
-        ink_area_mm2, ink_area_px = self._measurer.area(self.ink)
+        ink_area_mm2, ink_area_px = self.measurer.area(self.ink)
         slide = SlideFacts(
             slide=self.slide.name,
             slide_id=self.fingerprint,
@@ -300,7 +315,7 @@ class TissueMap(TabularResult):
             mpp_x=mpp_x,
             mpp_y=mpp_y,
             scanner=self.scanner,
-            scenes=list(self.scenes),
+            scenes=list(self.frame.scenes),
             trained_on=self.is_trained_on,
             ink_area_mm2=ink_area_mm2,
             ink_area_px=ink_area_px,
@@ -333,22 +348,26 @@ class TissueMap(TabularResult):
         return min(len(self.classes) + 1, 255)
 
     @cached_property
-    def _tissue_areas(self) -> TissueAreas:
+    def inside_given_regions(self) -> Bools | None:
+        """Which pixels of ``mask`` lie in any of the given regions, if there are such regions."""
         if self.given_regions is None:
-            return self._measurer.measure(EVERYWHERE, None)
-        inside = roi.rasterise_regions(self.given_regions, self.slide_size, self.mask.shape)
-        return self._measurer.measure(EVERYWHERE, inside)
+            return None
+        return roi.rasterise_regions(self.given_regions, self.slide_size, self.mask.shape)
+
+    @cached_property
+    def _tissue_areas(self) -> TissueAreas:
+        return self.measurer.measure(EVERYWHERE, self.inside_given_regions)
 
     def _areas_by_region(self) -> dict[str, TissueAreas] | None:
         if not self.given_regions:
             return None if self.regions is None else dict.fromkeys(self.regions, self._tissue_areas)
         return {
-            name: self._measurer.measure(*rasterise(area, self.pixel_size, self.mask.shape))
+            name: self.measurer.measure(*rasterise(area, self.pixel_size, self.mask.shape))
             for name, area in self.given_regions.items()
         }
 
     @cached_property
-    def _measurer(self) -> AreaMeasurer:
+    def measurer(self) -> AreaMeasurer:
         return AreaMeasurer(
             self.predictions,
             self.classes,

@@ -15,15 +15,17 @@ from tissuefit.common.inputs import existing_path, files_under
 from tissuefit.common.types import Bools, Floats, PathLike, Size
 from tissuefit.common.wording import short_list
 from tissuefit.data.slide_list import SUMMARY, ListedSlide, is_map_folder
+from tissuefit.mapping.areas import Bed
+from tissuefit.mapping.pixel_predictions import PixelPredictions
 from tissuefit.slides import raster
 from tissuefit.slides.annotations import files
 from tissuefit.slides.annotations.layers import as_drawn
 from tissuefit.slides.annotations.pairing import pair
 from tissuefit.slides.annotations.region_mask import read_region_mask
 from tissuefit.slides.annotations.shapes import OUTLINE, Area
-from tissuefit.slides.identity import fingerprint
+from tissuefit.slides.identity import fingerprint, sample_hash
 from tissuefit.slides.readers import stem_of
-from tissuefit.slides.slide import Slide
+from tissuefit.slides.slide import SlideFrame
 from tissuefit.slides.source import SlideSource
 
 #: Outlines by name, in the slide's full-resolution pixels.
@@ -34,11 +36,14 @@ MAX_REGIONS = 10_000
 _MASK_SUFFIXES = {".bmp", ".png", ".tif", ".tiff"}
 
 
-def pair_regions(slides: Sequence[ListedSlide], source: Path | None) -> list[ListedSlide]:
+def pair_regions(
+    slides: Sequence[ListedSlide], source: Path | None, fingerprints: Mapping[Path, str] = {}
+) -> list[ListedSlide]:
     """Give each slide its region files from ``source``.
 
     One file with one slide is paired directly. Otherwise files are matched to slides by name, and
-    the tumour bed of an earlier map is matched by its slide's fingerprint.
+    the tumour bed of an earlier map is matched by its slide's fingerprint. ``fingerprints`` are
+    those of slides that are known only from their maps.
     """
     if source is None:
         return list(slides)
@@ -46,6 +51,11 @@ def pair_regions(slides: Sequence[ListedSlide], source: Path | None) -> list[Lis
     if source.is_file() and len(slides) == 1:
         return [slides[0]._replace(regions=(source,))]
     slide_paths = {slide.path.resolve() for slide in slides}
+    known = set(fingerprints.values())
+
+    def is_a_slide(file: Path) -> bool:
+        return file.resolve() in slide_paths or (bool(known) and sample_hash(file) in known)
+
     names: dict[Path, str] = {}
     beds: dict[str, Path] = {}
     for file in files_under(source) if source.is_dir() else [source]:
@@ -56,12 +66,12 @@ def pair_regions(slides: Sequence[ListedSlide], source: Path | None) -> list[Lis
                     beds |= {summary["slide_id"]: file} if summary["within"] else {}
         elif files.holds_annotations(file):
             names[file] = files.SUFFIX.sub("", file.name)
-        elif file.suffix.lower() in _MASK_SUFFIXES and file.resolve() not in slide_paths:
+        elif file.suffix.lower() in _MASK_SUFFIXES and not is_a_slide(file):
             names[file] = stem_of(file)
     pairs = pair([slide.path for slide in slides], names)
     for path in (slide.path for slide in slides if beds and slide.path not in pairs):
         with suppress(OSError, KeyError):
-            pairs[path] = [beds[fingerprint(path)]]
+            pairs[path] = [beds[fingerprints.get(path) or fingerprint(path)]]
     if not pairs:
         for file in files_under(source) if source.is_dir() else [source]:
             files.check_readable(file)
@@ -76,7 +86,7 @@ def pair_regions(slides: Sequence[ListedSlide], source: Path | None) -> list[Lis
     return [s._replace(regions=s.regions or tuple(pairs.get(s.path, ()))) for s in slides]
 
 
-def read_regions(paths: Sequence[Path], slide: Slide) -> Regions:
+def read_regions(paths: Sequence[Path], slide: SlideFrame) -> Regions:
     """Read a slide's regions from annotation files and masks.
 
     Shapes with the same name form one region, as do unnamed shapes of the same class. Any other
@@ -95,6 +105,18 @@ def read_regions(paths: Sequence[Path], slide: Slide) -> Regions:
             "Give shapes that belong together one class."
         )
     return regions
+
+
+def find_bed(predictions: PixelPredictions, value: int, margin: float) -> Bed:
+    """The tissue within ``margin`` mask pixels of the class with this mask value.
+
+    Foci under a quarter of a patch are ignored.
+    """
+    smallest = predictions.shares.block**2 // 4
+    found = dilate_and_fill(predictions.counted == value, margin, smallest)
+    if predictions.counted is predictions.guesses:
+        return Bed(found, found)
+    return Bed(found, dilate_and_fill(predictions.guesses == value, margin, smallest))
 
 
 def dilate_and_fill(found: Bools, margin: float, smallest: int) -> Bools:
@@ -141,7 +163,7 @@ def resize_mask(mask: Bools, shape: tuple[int, ...]) -> Bools:
     return np.asarray(nearest).view(bool)
 
 
-def _drawn(path: Path, slide: Slide) -> Regions:
+def _drawn(path: Path, slide: SlideFrame) -> Regions:
     shapes = files.read_annotations(path).on(slide)
     names = [
         shape.name or (None if shape.label == OUTLINE else shape.label) or f"region {number}"

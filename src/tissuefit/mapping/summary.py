@@ -19,7 +19,7 @@ type AreaKind = Literal["", "weighted_"]
 type AreaUnit = Literal["mm2", "px"]
 
 AREA_KINDS: tuple[AreaKind, ...] = ("", "weighted_")
-OK, NO_REGION = "ok", "no region"
+OK, NO_REGION, NO_BORDER = "ok", "no region", "no border"
 
 
 class MeasuredArea(Struct, frozen=True):
@@ -156,6 +156,10 @@ class MapSummary(NamedTuple):
     def from_json(cls, content: object) -> MapSummary:
         """Parse summary.json's content. Raises ``msgspec.ValidationError`` for a wrong type."""
         return cls(*(msgspec.convert(content, part) for part in get_type_hints(cls).values()))
+
+    def is_like(self, model_identity: str, settings: MapSettings) -> bool:
+        """Whether the map can share a table with maps of this model and these settings."""
+        return self.settings == settings and self.model_run.model.get("identity") == model_identity
 
     def to_json(self) -> dict[str, Any]:
         """The fields of all the parts in one dict, with each class's mask value and colour."""

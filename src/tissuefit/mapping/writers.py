@@ -1,6 +1,6 @@
 """The files that hold one slide's map."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -14,10 +14,9 @@ from tissuefit.common.outputs import check_writable, resolve_path, staged_togeth
 from tissuefit.common.types import Pixels
 from tissuefit.data.slide_list import MASK, SUMMARY, is_map_folder
 from tissuefit.mapping import geojson, roi
+from tissuefit.mapping.layers import LAYERS, MapLayers, write_layers
 from tissuefit.mapping.ome_tiff import write_mask, write_probabilities
-from tissuefit.mapping.pixel_predictions import PixelPredictions
 from tissuefit.mapping.summary import MapSummary
-from tissuefit.slides.slide import Box, Scene
 
 OVERLAY, REGIONS, PROBABILITIES = "overlay.png", "regions.geojson", "probabilities.ome.tif"
 SUGGESTIONS = "suggestions.geojson"
@@ -33,24 +32,22 @@ class MapFiles(NamedTuple):
 
     summary: MapSummary
     mask: Pixels
-    predictions: PixelPredictions
+    layers: MapLayers
     colours: dict[str, Colour]
     draw_overlay: Callable[[], Image.Image]
     regions: roi.Regions | None
-    damaged: Sequence[Box]
-    scenes: Mapping[int, Scene]
 
 
 def check_map_folder(folder: Path, *, overwrite: bool) -> None:
     scene_files = [file.name for file in resolve_path(folder).glob("*.scene-*.geojson")]
-    names = MASK, OVERLAY, REGIONS, SUMMARY, SUGGESTIONS, PROBABILITIES, roi.WITHIN, *scene_files
-    for name in names:
+    names = MASK, LAYERS, OVERLAY, REGIONS, SUMMARY, SUGGESTIONS, PROBABILITIES, roi.WITHIN
+    for name in (*names, *scene_files):
         check_writable(folder / name, overwrite=overwrite)
 
 
 def has_all_files(folder: Path, summary: MapSummary) -> bool:
     """Whether the folder still has every file that was written with this summary."""
-    names = [MASK, OVERLAY]
+    names = [MASK, LAYERS, OVERLAY]
     if summary.map.probabilities:
         names.append(PROBABILITIES)
     if summary.settings.within:
@@ -63,11 +60,8 @@ def has_all_files(folder: Path, summary: MapSummary) -> bool:
 def write_map(files: MapFiles, folder: Path, *, overwrite: bool) -> None:
     """Write all the files or none. The summary comes last, and marks the map as finished."""
     check_map_folder(folder, overwrite=overwrite)
-    had_map, summary, probabilities = (
-        is_map_folder(folder),
-        files.summary,
-        files.predictions.probabilities,
-    )
+    had_map, summary = is_map_folder(folder), files.summary
+    probabilities, scenes = files.layers.predictions.probabilities, files.layers.frame.scenes
     mask_mpp = None
     if summary.slide.mpp_x and summary.slide.mpp_y:
         across, down = summary.map.mask_downsample
@@ -78,15 +72,15 @@ def write_map(files: MapFiles, folder: Path, *, overwrite: bool) -> None:
     }
     with staged_together(folder, SUMMARY) as scratch, ThreadPoolExecutor(1) as helper:
         mask_written = helper.submit(write_mask, scratch / MASK, files.mask, mask_mpp)
+        layers_written = helper.submit(write_layers, scratch / LAYERS, files.layers)
         files.draw_overlay().save(scratch / OVERLAY, compress_level=1)
-        geojson.write_for_qupath(scratch / REGIONS, _region_features(files), files.scenes)
+        geojson.write_for_qupath(scratch / REGIONS, _region_features(files), scenes)
         geojson.write_for_qupath(
-            scratch / SUGGESTIONS, geojson.outline_features(suggestions), files.scenes
+            scratch / SUGGESTIONS, geojson.outline_features(suggestions), scenes
         )
         if summary.settings.within:
-            geojson.write_features(
-                scratch / roi.WITHIN, geojson.outline_features(files.regions or {})
-            )
+            outlines = geojson.outline_features(files.regions or {}, summary.map.regions or {})
+            geojson.write_features(scratch / roi.WITHIN, outlines)
         if probabilities is not None:
             classes = list(files.colours)
             write_probabilities(
@@ -94,20 +88,22 @@ def write_map(files: MapFiles, folder: Path, *, overwrite: bool) -> None:
             )
         write_json(scratch / SUMMARY, summary.to_json())
         mask_written.result()
+        layers_written.result()
     if had_map and probabilities is None:  # A probabilities file here belongs to the old map.
         (resolve_path(folder) / PROBABILITIES).unlink(missing_ok=True)
 
 
 def _region_features(files: MapFiles) -> Iterator[geojson.Feature]:
-    guesses, counted = files.predictions.guesses, files.predictions.counted
-    size = files.summary.slide.width, files.summary.slide.height
+    predictions, slide = files.layers.predictions, files.summary.slide
+    guesses, counted = predictions.guesses, predictions.counted
     trace = partial(
         geojson.class_features,
         classes=files.colours,
-        size=size,
-        speck=files.predictions.shares.block**2,
+        size=(slide.width, slide.height),
+        speck=predictions.shares.block**2,
+        square_microns=slide.mpp_x and slide.mpp_y and slide.mpp_x * slide.mpp_y,
     )
     yield from trace(counted)
     if counted is not guesses:
         yield from trace(guesses - counted, unfamiliar=True)
-    yield from geojson.damage_features(files.damaged)
+    yield from geojson.damage_features(files.layers.damaged)

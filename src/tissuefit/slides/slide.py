@@ -35,6 +35,20 @@ class Scene(NamedTuple):
     height: int
 
 
+class SlideFrame(NamedTuple):
+    """What places annotations on a slide without opening it. ``Slide`` describes each field."""
+
+    source: SlideSource
+    size: Size
+    mpp: Mpp | None
+    origin: tuple[int, int]
+    scenes: Mapping[int, Scene]
+
+    @classmethod
+    def of(cls, slide: Slide) -> SlideFrame:
+        return cls(slide.source, slide.size, slide.mpp, slide.origin, slide.scenes)
+
+
 class Slide(ABC):
     """A brightfield image that may be too large to hold. Several threads may read at once.
 

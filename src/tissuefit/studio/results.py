@@ -2,19 +2,18 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import tifffile
-
 from tissuefit.cohort.resume import ResultsFolder
 from tissuefit.cohort.tables import CohortTables, check_ratio_names
-from tissuefit.common.errors import explain_errors
 from tissuefit.common.frames import check_table_name, write_frame
 from tissuefit.common.types import Pixels
 from tissuefit.data.slide_list import MASK
 from tissuefit.mapping.ratios import parse_ratio
+from tissuefit.mapping.stored import read_mask
 from tissuefit.slides.slide import Box
 from tissuefit.studio.overlay import Overlay, draw_mask
 from tissuefit.studio.slide_state import SlideState
@@ -83,10 +82,9 @@ class Results:
             names = {known.name for known in chosen}
             ratios = [*chosen, *(r for r in self._folder.ratios if r.name not in names)]
             check_ratio_names(ratios, classes, tables.unit)
-        return tables._replace(ratios=ratios)
+        return replace(tables, ratios=ratios)
 
 
 @lru_cache(2)
 def _read_mask(file: Path, provenance: object) -> Pixels:
-    with explain_errors(f"{file}: cannot be read", "Map the slide again.", OSError, ValueError):
-        return tifffile.imread(file)
+    return read_mask(file)

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 from tissuefit.common.errors import TissuefitError
-from tissuefit.slides.slide import Slide
+from tissuefit.slides.slide import Slide, SlideFrame
 
 _NUMBERED = re.compile(r"scene[ #_-]*(\d+)\.(geo)?json", re.IGNORECASE)
 _NAMED = re.compile(r"\.czi - (.+)\.(geo)?json", re.IGNORECASE)
 
 
-def scene_corner(file: Path, slide: Slide) -> tuple[int, int]:
+def scene_corner(file: Path, slide: Slide | SlideFrame) -> tuple[int, int]:
     """Where on the slide the coordinates of a GeoJSON file start."""
     if len(slide.scenes) < 2:
         return 0, 0

@@ -13,7 +13,7 @@ from tissuefit.common.colours import Colour
 from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Floats
 from tissuefit.slides.annotations.scenes import scene_corner
-from tissuefit.slides.slide import Slide
+from tissuefit.slides.slide import Slide, SlideFrame
 
 #: A shapely polygon or multipolygon.
 type Area = Any
@@ -58,7 +58,7 @@ class Annotations:
     cropped: bool = True
     mpp: float | None = None
 
-    def on(self, slide: Slide) -> list[Shape]:
+    def on(self, slide: Slide | SlideFrame) -> list[Shape]:
         """The shapes in a slide's coordinates, clipped to it. Refuses those of another slide."""
         remedy = "Check that they belong together, and export the shapes at full resolution."
         if self.mpp and slide.mpp and not np.isclose(self.mpp, slide.mpp[0], rtol=0.1):

@@ -156,7 +156,9 @@ def _new_class_logit(
     room = _deficit(label, anchor_logits) - changes
     for rival in np.unique(rivals):
         allowed = int(_MOST_TAKEN * max(np.sum(rivals == rival), 100))
-        offsets += np.sort(room[(rivals == rival) & (changes < _LIKE_NEW_CLASS * span)])[allowed:][:1].tolist()
+        offsets += np.sort(room[(rivals == rival) & (changes < _LIKE_NEW_CLASS * span)])[allowed:][
+            :1
+        ].tolist()
     weights[-1] += min(offsets)
     return weights
 

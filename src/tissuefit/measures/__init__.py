@@ -1,0 +1,1 @@
+"""Measuring finished maps: margins, shapes, the cores of tissue microarrays, and points."""
