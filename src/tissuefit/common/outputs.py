@@ -170,7 +170,11 @@ def write_csv_columns(path: Path, header: Sequence[str], columns: Iterable[list[
 
 
 def csv_cells(values: Iterable[object]) -> list[object]:
-    return list(map(_inert, values))
+    """The values as they are written. Plain text is spared a call, as there can be millions."""
+    return [
+        value if type(value) is str and value[:1] not in _FORMULA_STARTS else _inert(value)
+        for value in values
+    ]
 
 
 def write_json(path: Path, content: object, *, indent: int | None = 2) -> None:

@@ -17,14 +17,14 @@ from tissuefit.mapping.summary import NO_BORDER, TissueAreas
 from tissuefit.measures.geometry import ConnectedRegions, distances_to, touching
 from tissuefit.measures.sample import Sample
 from tissuefit.slides.annotations.shapes import Area
-from tissuefit.slides.raster import polygons, subsampled
+from tissuefit.slides.raster import polygons, subsampled, without_corner_contacts
 
 WITHIN = "within"
 MAX_BANDS = 50
 #: How much further the border is than the centre of the nearest pixel beside it, in pixels. It is
 #: a half for a border along a row, and a little more for one that slants.
 _BEYOND_LAST_PIXEL = 0.6
-#: A pixel's distance is moved by one of these shares of its width, in turn along each diagonal.
+#: A pixel's distance is moved by one of these shares of its width, in turn along any border.
 _DITHER = (np.arange(17, dtype=np.float32) * 7 % 17 - 8) / 17
 
 
@@ -149,7 +149,7 @@ def _dither(distances: Floats, pixel_length: float) -> None:
     Otherwise a band along a row of pixels could be up to a whole pixel too wide or too narrow.
     """
     for row in range(len(_DITHER)):
-        shifts = np.resize(np.roll(_DITHER, row), distances.shape[1])
+        shifts = np.resize(np.roll(_DITHER, 5 * row), distances.shape[1])
         distances[row :: len(_DITHER)] += shifts * pixel_length
 
 
@@ -158,7 +158,7 @@ def _outline(sample: Sample, band: Bools, bands: int) -> Area:
     coarse, step = subsampled(band, max(MAX_POINTS // bands // cores, 100))
     corner = sample.window[1].start, sample.window[0].start
     return shapely.transform(
-        shapely.multipolygons(polygons(coarse)),
+        shapely.multipolygons(polygons(without_corner_contacts(coarse))),
         lambda points: (
             (np.minimum(points * step, band.shape[::-1]) + corner) * sample.map.pixel_size
         ),

@@ -22,25 +22,32 @@ class ConnectedRegions(NamedTuple):
     Attributes:
         labels: Each pixel's region, numbered from 1.
         sizes: Each region's number of pixels, under its number. That of the background is 0.
+        boxes: The left, top, width and height of each.
     """
 
     labels: Ints
     sizes: Ints
+    boxes: Ints
 
     @classmethod
     def of(cls, mask: Bools) -> ConnectedRegions:
         _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
         sizes = np.array(stats[:, cv2.CC_STAT_AREA], int)
         sizes[0] = 0
-        return cls(np.asarray(labels, np.int32), sizes)
+        return cls(np.asarray(labels, np.int32), sizes, np.asarray(stats[:, :4], int))
 
     def smaller_than(self, pixels: float) -> Bools:
         """For each region, whether it has fewer pixels than this."""
         return (self.sizes > 0) & (self.sizes < pixels)
 
     def pixels_of(self, chosen: Bools) -> Bools:
-        """The mask of the chosen regions."""
-        return chosen[self.labels] if chosen.any() else np.zeros(self.labels.shape, bool)
+        """The mask of the chosen regions. This is quick if they are small."""
+        mask = np.zeros(self.labels.shape, bool)
+        for label in np.flatnonzero(chosen).tolist():
+            left, top, width, height = self.boxes[label].tolist()
+            box = np.s_[top : top + height, left : left + width]
+            mask[box] |= self.labels[box] == label
+        return mask
 
 
 def touching(mask: Bools, other: Bools) -> Bools:

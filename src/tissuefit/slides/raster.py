@@ -78,6 +78,18 @@ def subsampled(region: Bools, max_corners: int) -> tuple[Bools, int]:
         step += 1
 
 
+def without_corner_contacts(region: Bools) -> Bools:
+    """A copy in which no two pixels meet only at a corner, so that it traces many times faster.
+
+    The top left pixel of each such square of four is flipped, which adds as much as it removes.
+    """
+    region = region.copy()
+    first, right, below, last = region[:-1, :-1], region[:-1, 1:], region[1:, :-1], region[1:, 1:]
+    while (is_contact := (first == last) & (right == below) & (first != right)).any():
+        first ^= is_contact
+    return region
+
+
 def _trace(region: Bools) -> Any:
     if not region.any():
         return np.empty(0, object)
