@@ -17,7 +17,14 @@ from tissuefit.slides.slide import SlideFrame
 DOWNSAMPLE, _BLOCK = 8, 28
 
 
-def write_drawn_map(folder, mask, classes=("Tumor", "Stroma"), mpp=(0.5, 0.5), unfamiliar=None):
+def write_drawn_map(
+    folder,
+    mask,
+    classes=("Tumor", "Stroma"),
+    mpp=(0.5, 0.5),
+    unfamiliar=None,
+    downsample=(DOWNSAMPLE, DOWNSAMPLE),
+):
     """Save a mask, whose classes count from 1, as the map of a slide that has the folder's name."""
     mask, colours = np.array(mask, np.uint8), class_colours(len(classes))
     unfamiliar = np.zeros(mask.shape, bool) if unfamiliar is None else unfamiliar & (mask > 0)
@@ -28,7 +35,7 @@ def write_drawn_map(folder, mask, classes=("Tumor", "Stroma"), mpp=(0.5, 0.5), u
     counted = counted_guesses(mask, unfamiliar, keep_unfamiliar=False)
     scale = min(1600 / max(mask.shape), 1)
     small = cv2.resize(mask, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST)
-    size = mask.shape[1] * DOWNSAMPLE, len(mask) * DOWNSAMPLE
+    size = mask.shape[1] * downsample[0], len(mask) * downsample[1]
     model = {
         **dict.fromkeys(("id", "identity", "method", "classifier", "dense_head"), "drawn"),
         **dict.fromkeys(("stain", "expected")),

@@ -25,10 +25,12 @@ BANDS = "Tumor:-100,-50,0,50,100"
 
 
 def shapes(folder):
-    header("Shape", "Pixel, µm", "Worst error of a band's area, %", "Of a border's length, %")
+    header("Shape", "Slide's pixel, µm", "Mask's", "Worst error of a band, %", "Of a border, %")
     rng = np.random.default_rng(1)
-    for mpp in ((0.5, 0.5), (0.5, 0.25)):
-        x, y = np.meshgrid(*(np.arange(-1000, 1000, DOWNSAMPLE * m) + rng.random() for m in mpp))
+    # The last has oblong mask pixels, which are harder than any that a map has.
+    for mpp, downsample in (((0.5, 0.5), (8, 8)), ((0.5, 0.25), (8, 16)), ((0.5, 0.25), (8, 8))):
+        pixel = np.multiply(mpp, downsample)
+        x, y = np.meshgrid(*(np.arange(-1000, 1000, side) + rng.random() for side in pixel))
         rings = np.pi * np.diff(np.square([500, 550, 600, 650, 700]))
         cases = {"Disc": [(1 + (np.hypot(x, y) > 600), rings, 1200 * np.pi)], "Stripe": []}
         for angle in np.radians(np.arange(0, 180, 5)):
@@ -39,13 +41,15 @@ def shapes(folder):
         for name, drawn in cases.items():
             errors = []
             for index, (mask, areas, length) in enumerate(drawn):
-                written = write_drawn_map(folder / f"{name}{mpp}{index}", mask, mpp=mpp)
+                written = write_drawn_map(
+                    folder / f"{name}{mpp}{downsample}{index}", mask, mpp=mpp, downsample=downsample
+                )
                 measured = tissuefit.measure(written, bands=BANDS)
                 found = 1e6 * measured.to_frame("bands").groupby("from_um")["area_mm2"].sum()
                 border = 1e3 * measured.to_frame("shapes")["border_mm_Stroma"][0]
                 errors.append((np.abs(found / areas - 1).max(), abs(border / length - 1)))
-            pixel = " by ".join(f"{DOWNSAMPLE * m:g}" for m in mpp)
-            row(name, pixel, *(f"{100 * worst:.1f}" for worst in np.max(errors, 0)))
+            sizes = ("{:g} by {:g}".format(*sides) for sides in (mpp, pixel))
+            row(name, *sizes, *(f"{100 * worst:.1f}" for worst in np.max(errors, 0)))
 
 
 def arrays(folder):

@@ -4,11 +4,13 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import shapely
 import typer
 
 import tissuefit
+from benchmarks.drawn_maps import draw_array, write_drawn_map
 from tests.helpers import DRAWN, use_tiny_encoder, write_classes, write_geojson
 from tissuefit.cli.commands import app
 from tissuefit.cli.main import main
@@ -83,8 +85,19 @@ def study(model_file, slide, tiny_resnet, tmp_path, monkeypatch):
     shutil.copy(model_file, "model.tfit")
 
 
+def write_measured_study():
+    """The further files of the page on measuring, whose model knows tumour and stroma."""
+    names = {"Tumor": ["blue"], "Stroma": ["pink"]}
+    tissuefit.fit("patches", mpp=0.5, merge=names).save("model.tfit", overwrite=True)
+    write_drawn_map(Path("array-maps/array"), draw_array(np.ones((2, 3), bool))[0])
+    Path("layout.csv").write_text("P1,P1,P2\nP2,P3,P3")
+    Path("cells.csv").write_text("x,y\n300,400")
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES + RELEASED if commands(p)], ids=lambda p: p.name)
 def test_the_commands_run(page, study):
+    if page.name == "measuring.md":
+        write_measured_study()
     for name, *words in commands(page):
         if NOT_RUN.intersection([name, *words]):
             typer.main.get_command(app).commands[name].make_context(name, words)

@@ -63,7 +63,7 @@ def test_the_verbs_from_end_to_end(run, tmp_path):
         assert said in out
     assert {path.name for path in (tmp_path / "out").rglob("*.*")} == {
         *("p.csv", "metrics.json", "report.html", "areas.csv", "slides.csv"),
-        *("cohort.html", "cohort.json"),
+        *("cohort.html", "cohort.json", "methods.txt", "layers.npz"),
         *("mask.ome.tif", "overlay.png", "regions.geojson", "summary.json", "suggestions.geojson"),
     }
     facts = json.loads(run("info two.tif --json")[1])

@@ -42,6 +42,7 @@ def test_the_bands_of_a_disc_are_rings(mpp, tmp_path):
     measured = tissuefit.measure(folder, bands="Tumor:-inf,-100,-50,0,50,250")
     rings = np.pi * np.diff(np.square([0, 400, 450, 500, 550, 750]))
     found = band_areas(measured)
+    assert measured.to_frame("bands").filter(like="weighted").empty
     assert [*found[:3, 0], *found[3:, 1]] == pytest.approx(rings, rel=0.02)
     assert [*found[:3, 1], *found[3:, 0]] == [0] * 5
     tumor = shapes(measured).loc["Tumor"]

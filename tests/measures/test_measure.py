@@ -3,8 +3,10 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import shapely
+import tifffile
 
 import tissuefit
 from benchmarks.browser import CHROMIUM, laptop
@@ -83,6 +85,16 @@ def test_every_table_has_the_patient_the_users_columns_and_the_ratios(study, tmp
     by_patient = measured.to_frame("patient_bands").query("patient == 'P1'")
     summed = by_slide.groupby("from_um")["area_mm2"].sum()
     assert by_patient["area_mm2_pink"].tolist() == pytest.approx(summed.tolist())
+
+
+def test_a_slide_with_oblong_pixels_has_bands_in_microns(model, tmp_path):
+    """Blue lies above pink, on a slide whose pixels are half as high as they are wide."""
+    pixels = np.vstack([tissue(name, 500, 600).repeat(2, 0) for name in ("blue", "pink")])
+    scale = {"resolution": (2e4, 4e4), "resolutionunit": "centimeter"}
+    tifffile.imwrite(tmp_path / "s.tif", pixels, tile=(256, 256), metadata=None, **scale)
+    model.map(tmp_path / "s.tif", keep_unfamiliar=True).save(tmp_path / "s")
+    bands = tissuefit.measure(tmp_path / "s", bands="blue:-150,-50,0").to_frame("bands")
+    assert bands.groupby("from_um")["area_mm2"].sum().tolist() == pytest.approx([0.03, 0.015], 0.02)
 
 
 def test_exported_regions_carry_their_areas(study):

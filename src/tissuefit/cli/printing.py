@@ -130,8 +130,8 @@ def _map_lines(folder: Path, summary: MapSummary, *, in_full: bool) -> Iterator[
 
 def measured(output: Path, description: str, names: list[str]) -> None:
     print(description)
-    print(f"Wrote {', '.join(f'{name}.csv' for name in names)}, cohort.html and methods.txt")
-    print(f"in {output}, with each slide's pictures and outlines in a folder of its name.")
+    print(f"Wrote to {output}: {', '.join(f'{name}.csv' for name in names)}")
+    print(f"To see the results, open {output / 'cohort.html'} and {output / 'methods.txt'}")
 
 
 def embedded(output: Path, files: dict[str, Path]) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tissuefit.cohort.tables import CohortTables
+from tissuefit.cohort.tables import CohortTables, without_weighted
 from tissuefit.common.frames import (
     TabularResult,
     captioned_table,
@@ -59,6 +58,4 @@ class CohortMaps(dict[str, dict[str, Any]], TabularResult):
 
     def _repr_html_(self) -> str:
         """The slides' table without its weighted figures, so that it agrees with the maps."""
-        frame = self.to_frame()
-        weighted = [re.sub("^(partial_)?", r"\1weighted_", column) for column in frame.columns]
-        return captioned_table(self._caption(), frame.drop(columns=weighted, errors="ignore"))
+        return captioned_table(self._caption(), without_weighted(self.to_frame()))

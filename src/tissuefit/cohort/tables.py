@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -207,6 +208,12 @@ def check_ratio_names(
                 f"{min(clashes, key=len)!r}. Give the ratio {ratio.name!r} another name."
             )
         taken |= columns
+
+
+def without_weighted(frame: pd.DataFrame) -> pd.DataFrame:
+    """A table without the weighted twin of any of its columns."""
+    twins = [re.sub("^(partial_)?", r"\1weighted_", column) for column in frame.columns]
+    return frame.drop(columns=twins, errors="ignore")
 
 
 def _ratio_columns(ratio: Ratio) -> list[str]:

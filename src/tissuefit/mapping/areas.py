@@ -37,6 +37,8 @@ class AreaMeasurer(NamedTuple):
         keeps_unfamiliar: Whether unfamiliar tissue is counted by its best guess.
         damaged: Which of the mask's pixels lie on tiles that could not be read, if any do.
         bed: If there is one, only the tissue in it is measured.
+        weighs: Whether to weight areas by probability. If not, the weighted areas are the plain
+            ones.
     """
 
     predictions: PixelPredictions
@@ -47,6 +49,7 @@ class AreaMeasurer(NamedTuple):
     keeps_unfamiliar: bool
     damaged: Bools | None
     bed: Bed | None
+    weighs: bool = True
 
     def measure(
         self, window: Window, region: Bools | None, fault: str | None = None
@@ -69,7 +72,9 @@ class AreaMeasurer(NamedTuple):
             return areas
 
         by_top_class = self._count_classes(counted, tissue)
-        weighted = predictions.shares.pixels(window, tissue & (counted > 0))
+        weighted = by_top_class.astype(float)
+        if self.weighs:
+            weighted = predictions.shares.pixels(window, tissue & (counted > 0))
         unfamiliar = self._count_classes(guesses, tissue & predictions.unfamiliar[window])
         for index, name in enumerate(self.classes):
             areas.classes[name] = figures = ClassAreas()

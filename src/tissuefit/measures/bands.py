@@ -82,7 +82,8 @@ def measure_bands(
     if distances is None:
         areas = TissueAreas(status=fault or NO_BORDER)
         return [MeasuredBand(areas, shapely.Polygon())] * len(bands.ranges)
-    measurer, counted = sample.map.measurer, sample.inside
+    # Probabilities are kept only for blocks of a patch's size, which are wider than many a band.
+    measurer, counted = sample.map.measurer._replace(weighs=False), sample.inside
     if bands.name is None:  # These bands reach outside the region.
         measurer = measurer._replace(bed=None)
         counted = sample.inside if sample.map.bed or sample.slide.core else None

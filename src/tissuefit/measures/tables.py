@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from tissuefit.cohort.slides import CohortSlide
-from tissuefit.cohort.tables import CohortTables, with_users_columns
+from tissuefit.cohort.tables import CohortTables, with_users_columns, without_weighted
 from tissuefit.common.frames import ResultRow, frame_from_rows
 from tissuefit.mapping.summary import TissueAreas
 from tissuefit.measures.plan import MeasurePlan
@@ -51,7 +51,10 @@ def build_frames(
             rows["patient_bands"] = _patient_band_rows(tables, samples, places)
     if tables.cores:
         rows["cores"] = (_core_row(tables, s.slide, s.core) for s in samples if s.core)
-    return tables.frames() | {name: frame_from_rows(own) for name, own in rows.items()}
+    frames = tables.frames() | {name: frame_from_rows(own) for name, own in rows.items()}
+    return {
+        name: without_weighted(f) if name.endswith("bands") else f for name, f in frames.items()
+    }
 
 
 def _band_columns(plan: MeasurePlan, tables: CohortTables) -> list[ResultRow]:
