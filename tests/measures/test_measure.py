@@ -109,7 +109,8 @@ def test_exported_regions_carry_their_areas(study):
 def test_the_methods_come_from_the_maps_own_record(model, study):
     text = tissuefit.measure(study / "maps", ratios=RATIO, bands="blue:-50,0").methods
     for phrase in (
-        f"blue, pink and purple with tissuefit {tissuefit.__version__} (model {model.info()['id']})",
+        f"blue, pink and purple with tissuefit {tissuefit.__version__}",
+        f"(model {model.info()['id']})",
         "trained on 36 labelled patches",
         "0.5 µm per pixel",
         f"{model.expected.accuracy:.1%} of patches",

@@ -121,7 +121,7 @@ def test_patients_sum_their_cores_in_every_table(array, tmp_path):
 @pytest.mark.parametrize("form", ["labelled", "workbook", "names", "numbers", "frame", "folder"])
 def test_a_layout_may_be_a_grid_or_a_list(form, array, tmp_path):
     listed = [(r, c, patient) for (r, c), patient in np.ndenumerate(LAYOUT)][::-1]
-    labelled = [["TMA 12, block A"], [], ["", *"12345"]]
+    labelled = [["TMA 12, block A"], [], ["2027-01"], ["", *"12345"]]
     labelled += [[letter, *row] for letter, row in zip("ABCD", LAYOUT, strict=True)]
     layout = tmp_path / "layout.csv"
     if form == "labelled":

@@ -51,7 +51,8 @@ def test_each_point_gets_its_class_shares_and_distance(halves, tmp_path):
         ("Stroma", "ok"),
         ("NA", "no tissue"),
         ("Unfamiliar", "mostly unfamiliar"),
-        *[("NA", "outside the map")] * 2,
+        ("NA", "outside the map"),
+        ("NA", "no position"),
     ]
     # A chord at half the radius cuts off 19.6% of a disc.
     assert float(rows[1]["TSR"]) == pytest.approx(0.804, abs=0.02)

@@ -30,8 +30,18 @@ from tissuefit.measures.point_table import PointTable
 from tissuefit.measures.sample import Sample
 
 RADIUS, VISIUM_RADIUS, MAX_RADIUS = 50.0, 27.5, 2000.0
-_NO_MAP, _OUTSIDE, _NO_TISSUE = "no map", "outside the map", "no tissue"
-_STATUSES = [_NO_MAP, _OUTSIDE, _NO_TISSUE, OK, UNFAMILIAR_TISSUE, MOSTLY_UNFAMILIAR, DAMAGED]
+_NO_MAP, _NO_POSITION = "no map", "no position"
+_OUTSIDE, _NO_TISSUE = "outside the map", "no tissue"
+_STATUSES = [
+    _NO_MAP,
+    _NO_POSITION,
+    _OUTSIDE,
+    _NO_TISSUE,
+    OK,
+    UNFAMILIAR_TISSUE,
+    MOSTLY_UNFAMILIAR,
+    DAMAGED,
+]
 
 
 class PointMeasures:
@@ -85,6 +95,7 @@ class PointMeasures:
         self._statuses[points] = _STATUSES.index(_OUTSIDE)
         pixel = whole.pixel_lengths if self._points.in_microns else whole.map.pixel_size
         positions, shape = self._points.positions[points] / pixel, whole.map.mask.shape
+        self._statuses[points[np.isnan(positions).any(1)]] = _STATUSES.index(_NO_POSITION)
         is_inside = ((positions >= 0) & (positions < shape[::-1])).all(1)
         if 2 * np.count_nonzero(is_inside) < len(points):
             warnings.warn(

@@ -161,6 +161,9 @@ def _from_list(listed: table.Table) -> dict[str | None, Layout]:
 
 def _from_grid(name: str, lines: list[list[str]]) -> Iterator[tuple[tuple[int, int], LayoutCore]]:
     """A title, notes, and the labels of the rows and columns are left out."""
+    first_full = next((at for at, line in enumerate(lines) if sum(map(bool, line)) > 1), 0)
+    if any(_counts_up(line[1:]) for line in lines[first_full:][:1]):
+        lines = lines[first_full:]  # Nothing above the columns' labels can be a core.
     while lines and _is_title(lines[0], lines[1:2]):
         lines = lines[1:]
     while lines and _is_title(lines[-1], lines[-2:-1]):
