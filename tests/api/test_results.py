@@ -34,7 +34,11 @@ def test_each_frame_is_the_table_that_is_saved(model, unseen, slide, tmp_path):
     maps = model.map_all(cohort, tmp_path / "maps", ratios="R=pink/(pink+blue)")
     for table in ("slides", "areas", "patients"):
         assert_same_as_file(maps.to_frame(table), tmp_path / "maps" / f"{table}.csv")
-    assert_same_as_file(model.map(slide).to_frame(), tmp_path / "maps/areas.csv")
+    model.map_all(slide, tmp_path / "alone")
+    assert_same_as_file(model.map(slide).to_frame(), tmp_path / "alone/areas.csv")
+    measured = tissuefit.measure(tmp_path / "maps", tmp_path / "measured", bands="blue:-50,0,50")
+    for table in measured.tables:
+        assert_same_as_file(measured.to_frame(table), tmp_path / "measured" / f"{table}.csv")
     with pytest.raises(TissuefitError, match="choose from 'slides', 'areas', 'patients'"):
         maps.to_frame("region_areas")
 
@@ -87,6 +91,7 @@ def test_every_result_has_an_exported_type_a_frame_and_an_escaped_display(
         hostile.evaluate(unseen, merge=merge),
         hostile.map(slide),
         hostile.map_all(slide, tmp_path / "maps"),
+        tissuefit.measure(tmp_path / "maps"),
         tissuefit.compare(unseen, methods="handcrafted", classifiers="ridge", merge=merge, folds=2),
         tissuefit.reproduce("pdbl", "III", data=tmp_path),
         tissuefit.MapAccuracyEstimate(pixel_accuracy=0.9),

@@ -62,6 +62,8 @@ def test_a_failure_is_na_and_never_zero(cohort):
     }
     assert (patient["slides_failed"], patient["Months"]) == ("1", "'=1+1")
     torn = [row for row in read_csv(cohort / "maps" / "areas.csv") if row["slide"] == "torn"]
+    given = [[row.pop(column) for column in ("patient", "Months", "Change")] for row in torn]
+    assert given == [["P1", "14.5", "-2"]] * 3
     assert [set(list(row.values())[2:]) for row in torn] == [{"NA", "failed"}] * 3
     statuses = {row["slide"]: row["status"] for row in read_csv(cohort / "maps" / "slides.csv")}
     assert statuses == {"absent": "failed", "large": "ok", "small": "ok", "torn": "failed"}

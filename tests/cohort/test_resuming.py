@@ -66,7 +66,7 @@ def test_a_killed_run_resumes_to_the_tables_of_a_whole_one(
     done = sorted(folder.name for folder in out.glob("[!.]*/"))
     (out / ".tissuefit-slide-0badf00d").mkdir()
     shutil.copy(out / "a" / "summary.json", out / ".tissuefit-slide-0badf00d")
-    assert all(len(list((out / name).iterdir())) == 5 for name in done)
+    assert all(len(list((out / name).iterdir())) == 6 for name in done)
 
     assert list(model.map_all(slides, out)) == NAMES == done + mapped
     assert mapped

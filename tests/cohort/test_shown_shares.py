@@ -111,6 +111,6 @@ def test_a_slides_remarks_are_set_apart(model, summary, tmp_path):
 
 def test_the_legends_zero_has_no_slash_to_make_it_an_eight():
     picture = Image.new("L", (40, 40))
-    ImageDraw.Draw(picture).text((5, 0), "0", 255, overlay._legend_font())
+    ImageDraw.Draw(picture).text((5, 0), "0", 255, overlay.legend_font())
     zero = np.asarray(picture.crop(picture.getbbox()))
     assert zero[len(zero) // 2, zero.shape[1] // 2] == 0

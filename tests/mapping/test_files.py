@@ -42,11 +42,12 @@ def test_regions_lie_on_the_tissue_and_match_the_summary(saved):
     for feature in regions["features"]:
         name = feature["properties"]["classification"]["name"]
         classification = {"name": name, "color": summary["classes"][name]["color"]}
+        shapes[name].append(shape := shapely.geometry.shape(feature["geometry"]))
         assert feature["properties"] == {
             "objectType": "annotation",
             "classification": classification,
+            "measurements": {"Mapped area µm^2": pytest.approx(shape.area / 4, abs=0.1)},
         }
-        shapes[name].append(shapely.geometry.shape(feature["geometry"]))
     for name, areas in summary["classes"].items():
         assert shapely.union_all(shapes[name]).area == pytest.approx(areas["area_px"], abs=2)
     everything = shapely.union_all([shape for group in shapes.values() for shape in group])

@@ -48,6 +48,7 @@ def render_cohort_page(tables: CohortTables, model: Mapping[str, Any]) -> str:
         part="cores" if tables.cores else "slides",
         shares=shares,
         has_shares=_has_shares,
+        has_every_share=lambda row: all(row[f"share_{n}"] is not None for n in tables.classes),
         tissue_areas=[
             slide.summary and slide.summary.areas.area("tissue", tables.unit) for slide in slides
         ],
