@@ -162,6 +162,13 @@ def test_unfamiliar_tissue_withholds_only_what_it_could_change(tmp_path):
     assert table.loc["Fat", "partial_regions"] == 1
 
 
+def test_a_band_beyond_the_tissue_has_no_area_and_no_share(tmp_path):
+    folder = write_drawn_map(tmp_path / "s", np.repeat([[1] * 50 + [2] * 50], 100, 0))
+    bands = tissuefit.measure(folder, bands="Tumor:500,inf").to_frame("bands")
+    assert bands["area_mm2"].tolist() == [0, 0]
+    assert bands["share"].isna().all()
+
+
 def test_a_map_with_no_scale_is_measured_in_pixels(tmp_path):
     folder = write_drawn_map(tmp_path / "s", np.repeat([[1] * 50 + [2] * 50], 100, 0), mpp=None)
     measured = tissuefit.measure(folder, bands="Tumor:0,200")

@@ -52,7 +52,7 @@ def test_the_tables_are_those_that_map_writes(options, model, study, tmp_path):
     direct = map_cohort(model, study, tmp_path / "direct", **options)
     before = everything_under(study / "maps")
     tissuefit.measure(study / "maps", tmp_path / "asked", **options)
-    tissuefit.measure(direct, tmp_path / "inherited")
+    tissuefit.measure(direct, tmp_path / "inherited", within=options.get("within"))
     assert tables(tmp_path / "asked") == tables(direct) == tables(tmp_path / "inherited")
     assert everything_under(study / "maps") == before
     first = read_csv(direct / "slides.csv")[0]

@@ -108,7 +108,7 @@ def test_patients_sum_their_cores_in_every_table(array, tmp_path):
     patients = measured.to_frame("patients").set_index("patient")
     both = cores.loc[["B-3", "D-5"], "tissue_area_mm2"].sum()
     assert patients.loc["007", "tissue_area_mm2"] == pytest.approx(both)
-    assert patients.loc["P3", ["status", "cores_measured", "cores_missing"]].tolist() == [
+    assert patients.loc["P3", ["status", "cores_measured", "cores_without_region"]].tolist() == [
         "ok",
         1,
         1,
@@ -186,6 +186,57 @@ def test_a_gap_between_sectors_need_not_be_in_the_layout(has_blank_column, tmp_p
     assert cores["x"].to_numpy() / DOWNSAMPLE == pytest.approx(expected, abs=8)
 
 
+def test_debris_is_not_taken_for_an_outer_row(tmp_path):
+    present = np.ones((4, 5), bool)
+    present[3] = False
+    mask, centres = draw_array(present)
+    cv2.circle(mask, centres[3, 1].round().astype(int).tolist(), 14, 1, cv2.FILLED)
+    layout = write_grid(tmp_path / "layout.csv", np.where(LAYOUT == "", "P0", LAYOUT))
+    with pytest.raises(TissuefitError, match="5 cores in an outer row"):
+        tissuefit.measure(write_drawn_map(tmp_path / "a", mask), tma=layout, orientation="top-left")
+
+
+def test_a_lost_inner_row_keeps_every_other_patient_with_a_warning(tmp_path):
+    write_array(tmp_path / "tma", LAYOUT, lost=[2])
+    layout = write_grid(tmp_path / "layout.csv", LAYOUT)
+    with pytest.warns(UserWarning, match="whole row of the layout has no tissue"):
+        check_patients(tissuefit.measure(tmp_path / "tma", tma=layout))
+
+
+@pytest.mark.parametrize(
+    ("top", "left", "first"),
+    [
+        (["Position", *(f"Col {n}" for n in "12345")], [f"Row {n}" for n in "1234"], "1-2"),
+        (["", *"12345"], "DCBA", "D-2"),
+        ([*"12345"], None, "A-2"),
+    ],
+)
+def test_labels_are_never_patients(top, left, first, array, tmp_path):
+    rows = LAYOUT if left is None else np.column_stack([list(left), LAYOUT])
+    measured = tissuefit.measure(array, tma=write_grid(tmp_path / "layout.csv", [top, *rows]))
+    check_patients(measured)
+    assert measured.to_frame("cores")["core"][0] == first
+
+
+def test_a_layout_that_could_be_read_in_two_ways_is_refused(array, tmp_path):
+    with pytest.raises(TissuefitError, match="header=None"):
+        tissuefit.measure(array, tma=pd.read_csv(write_grid(tmp_path / "layout.csv", LAYOUT)))
+    (folder := tmp_path / "layouts").mkdir()
+    (folder / "tma.csv").write_text("slide,core,patient\nother,A2,P1\nother,A3,P2")
+    with pytest.raises(TissuefitError, match="named after tma, but lists 'other'"):
+        tissuefit.measure(array, tma=folder)
+
+
+def test_one_patients_tumour_does_not_reach_anothers_core(array, tmp_path):
+    layout = write_grid(tmp_path / "layout.csv", LAYOUT)
+    places = tissuefit.measure(array, tma=layout).to_frame("cores")[["x", "y"]]
+    measured = tissuefit.measure(
+        array, tma=layout, within="Tumor", points=places, distance_to="Tumor"
+    )
+    for table, column in (("patients", "share_Stroma"), ("points", "distance_um_Tumor")):
+        assert set(measured.to_frame(table).dropna(subset=column)["patient"]) == {"P1", "P9"}
+
+
 def test_a_core_between_two_places_goes_to_nobody(tmp_path):
     present = np.ones((5, 6), bool)
     present[2, 2:4] = False
@@ -199,14 +250,19 @@ def test_a_core_between_two_places_goes_to_nobody(tmp_path):
     ]
 
 
-def test_qupaths_own_cores_are_used(tmp_path):
+@pytest.mark.parametrize("naming", ["top-left", "bottom-left", "top-right-down"])
+def test_qupaths_own_cores_are_used_wherever_their_names_start(naming, tmp_path):
+    shape = LAYOUT.shape[::-1] if naming.endswith("down") else LAYOUT.shape
+    names = TURNS[naming](
+        np.reshape([f"{'ABCDE'[r]}-{c + 1}" for r, c in np.ndindex(shape)], shape)
+    )
     centres = write_array(tmp_path / "tma", LAYOUT)
     cores = [
         feature(
             None,
             shapely.Point(centres[row, column]).buffer(200),
             objectType="tmaCore",
-            name=f"{'ABCD'[row]}-{column + 1}",
+            name=str(names[row, column]),
             isMissing=(row, column) in {(0, 0), (2, 4)},
         )
         for row, column in np.ndindex(LAYOUT.shape)
@@ -227,6 +283,8 @@ def test_qupaths_own_cores_are_used(tmp_path):
         ("core,grade\nA1,1\nA2,2", "lacks a column for the patient"),
         ("slide,core,patient\nother,A1,P1\nother,A2,P2", "names 'other', which no map is of"),
         ("", "is empty"),
+        ("Case 13,,\nP1,P2,P3\nP4,P5,P6", "could be a title or a core"),
+        ("1,2,3\n1,2,3\n4,5,6", "could be labels or patients"),
         ("Only a title", "under two cores"),
     ],
 )

@@ -82,6 +82,7 @@ def test_visium_spots_take_their_own_size(has_header, halves, tmp_path):
         "Cells of case 1\n\nX;Y\n790,5;10\n\n810,25;10\n",
         "Image\tCentroid X µm\tCentroid Y µm\ncase.tif\t395\t5\ncase.tif\t405\t5\n",
         '"","x","y"\n"1",790,10\n"2",8.1e2,10\n',
+        "cell,x,y,label,table_label\ncell,790,10,a,b\ncell,x,y,label,table_label\ncell,810,10,a,b",
     ],
 )
 def test_a_table_is_read_as_people_save_it(content, halves, tmp_path):

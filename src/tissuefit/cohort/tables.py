@@ -138,7 +138,6 @@ class CohortTables:
             counted = without_repeats(slides)
             faults = [f"{slide.title}: {slide.fault}" for slide in slides if slide.fault]
             status, figures = self.figures(counted, "; ".join(faults) or None)
-            without_tissue = "cores_missing" if self.cores else "slides_without_region"
             row = {
                 "patient": slides[0].entry.patient,
                 **place,
@@ -146,7 +145,9 @@ class CohortTables:
                 f"{kind}_expected": len(slides),
                 f"{kind}_measured": sum(bool(slide.measured_areas) for slide in counted),
                 f"{kind}_failed": sum(not slide.summary for slide in slides),
-                without_tissue: sum(bool(s.summary and not s.measured_areas) for s in slides),
+                f"{kind}_without_region": sum(
+                    bool(s.summary and not s.measured_areas) for s in slides
+                ),
                 f"{kind}_duplicated": len(slides) - len(counted),
                 f"{kind}_trained_on": sum(slide.is_trained_on for slide in counted),
             }
@@ -228,16 +229,19 @@ def _total(areas: Sequence[float | None]) -> float | None:
 
 def with_users_columns(row: Mapping[str, object], slides: Sequence[CohortSlide]) -> ResultRow:
     """Add the columns of the user's table. A name that clashes with one of ours gets a prefix."""
-    ours, row = list(row), dict(row)
+    row = dict(row)
     for title in dict.fromkeys(title for slide in slides for title in slide.entry.columns):
         if title.lower() != "scanner":
-            name = users_column_name(title, ours)
+            name = users_column_name(title, row)
             row[name] = _joined(slide.entry.columns.get(title) for slide in slides)
     return row
 
 
 def users_column_name(title: str, ours: Iterable[str]) -> str:
-    return f"table_{title}" if title.lower() in map(str.lower, ours) else title
+    taken = set(map(str.lower, ours))
+    while title.lower() in taken:
+        title = f"table_{title}"
+    return title
 
 
 def _joined(values: Iterable[str | None]) -> str | None:

@@ -64,6 +64,8 @@ class TissueMap(TabularResult):
         smallest_px: The width of the smallest structure that the map resolves, in slide pixels.
         picture: A small RGB image of the slide.
         is_trained_on: Whether the model learnt from this slide.
+        regions_are_cores: Whether each given region is a separate piece of tissue, so that no bed
+            reaches from one into another.
     """
 
     frame: SlideFrame
@@ -81,6 +83,7 @@ class TissueMap(TabularResult):
     settings: MapSettings
     model_run: ModelRun
     provenance: ResultProvenance
+    regions_are_cores: bool = False
 
     @property
     def slide(self) -> SlideSource:
@@ -130,7 +133,12 @@ class TissueMap(TabularResult):
         if within is None or margin is None:
             return None
         pixel_width = self.pixel_size[0] * (self.mpp[0] if self.mpp else 1)
-        return roi.find_bed(self.predictions, self.classes.index(within) + 1, margin / pixel_width)
+        cores = None
+        if self.regions_are_cores:
+            outlines = (self.given_regions or {}).values()
+            cores = [rasterise(area, self.pixel_size, self.mask.shape) for area in outlines]
+        value = self.classes.index(within) + 1
+        return roi.find_bed(self.predictions, value, margin / pixel_width, cores)
 
     @cached_property
     def regions(self) -> roi.Regions | None:

@@ -107,16 +107,31 @@ def read_regions(paths: Sequence[Path], slide: SlideFrame) -> Regions:
     return regions
 
 
-def find_bed(predictions: PixelPredictions, value: int, margin: float) -> Bed:
+def find_bed(
+    predictions: PixelPredictions,
+    value: int,
+    margin: float,
+    parts: Sequence[tuple[raster.Window, Bools]] | None = None,
+) -> Bed:
     """The tissue within ``margin`` mask pixels of the class with this mask value.
 
-    Foci under a quarter of a patch are ignored.
+    Foci under a quarter of a patch are ignored. With ``parts``, each gets a bed of its own.
     """
     smallest = predictions.shares.block**2 // 4
-    found = dilate_and_fill(predictions.counted == value, margin, smallest)
+
+    def around(of_class: Bools) -> Bools:
+        if parts is None:
+            return dilate_and_fill(of_class, margin, smallest)
+        bed = np.zeros_like(of_class)
+        for window, inside in parts:
+            if (own := of_class[window] & inside).any():
+                bed[window] |= dilate_and_fill(own, margin, smallest) & inside
+        return bed
+
+    found = around(predictions.counted == value)
     if predictions.counted is predictions.guesses:
         return Bed(found, found)
-    return Bed(found, dilate_and_fill(predictions.guesses == value, margin, smallest))
+    return Bed(found, around(predictions.guesses == value))
 
 
 def dilate_and_fill(found: Bools, margin: float, smallest: int) -> Bools:

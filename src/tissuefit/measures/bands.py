@@ -13,7 +13,7 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Bools, Floats
 from tissuefit.mapping.geojson import MAX_POINTS
 from tissuefit.mapping.options import check_class
-from tissuefit.mapping.summary import NO_BORDER, TissueAreas
+from tissuefit.mapping.summary import NO_BORDER, NO_REGION, TissueAreas
 from tissuefit.measures.geometry import ConnectedRegions, distances_to, touching
 from tissuefit.measures.sample import Sample
 from tissuefit.slides.annotations.shapes import Area
@@ -21,6 +21,7 @@ from tissuefit.slides.raster import polygons, subsampled, without_corner_contact
 
 WITHIN = "within"
 MAX_BANDS = 50
+_NOWHERE = slice(0, 0), slice(0, 0)
 #: How much further the border is than the centre of the nearest pixel beside it, in pixels. It is
 #: a half for a border along a row, and a little more for one that slants.
 _BEYOND_LAST_PIXEL = 0.6
@@ -100,7 +101,9 @@ def measure_bands(
         drawn &= True if counted is None else counted
         traced = [_outline(sample, band, len(traced)) for band in in_each_band(drawn)]
     _dither(distances, math.sqrt(math.prod(sample.pixel_lengths)))
-    measured = (measurer.measure(sample.window, band, fault) for band in in_each_band(counted))
+    measured = [measurer.measure(sample.window, band, fault) for band in in_each_band(counted)]
+    zeros = measurer._replace(bed=None).measure(_NOWHERE, None, fault)
+    measured = [zeros if areas.status == NO_REGION else areas for areas in measured]
     return list(map(MeasuredBand, measured, traced, strict=True))
 
 

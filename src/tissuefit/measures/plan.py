@@ -76,7 +76,8 @@ class MeasurePlan(NamedTuple):
         _check_dependent_options(options, maps.classes, has_layout=not isinstance(tma, bool))
         settings = _settings(options, maps, has_regions=regions is not None)
         ratios = [parse_ratio(text, maps.classes) for text in options.ratios] or maps.ratios
-        check_ratio_names(ratios, maps.classes, maps.unit, _COLUMNS)
+        distances = [f"distance_{unit}_{name}" for unit in ("um", "px") for name in maps.classes]
+        check_ratio_names(ratios, maps.classes, maps.unit, [*_COLUMNS, *distances])
         has_region = bool(settings.within or settings.regions_given)
         bands = [parse_bands(text, maps.classes, has_region=has_region) for text in options.bands]
         layouts: Mapping[str, Layout] | None = {} if tma is True else None
@@ -122,9 +123,8 @@ class MeasurePlan(NamedTuple):
 def _settings(options: MeasureOptions, maps: FinishedMaps, *, has_regions: bool) -> MapSettings:
     """The maps' own settings, with those that were given in their place."""
     old = maps.settings
-    within, margin = options.within, options.margin
-    if within is None:
-        within, margin = old.within, old.margin if margin is None else margin
+    within = old.within if options.within is None else options.within
+    margin = old.margin if options.margin is None and within else options.margin
     chosen = MapOptions(within=within or None, margin=margin)
     chosen.check_within(maps.classes)
     new = chosen.settings(regions=has_regions or old.regions_given)

@@ -22,13 +22,14 @@ from tissuefit.data import table
 
 MAX_POINTS = 20_000_000
 _VISIUM_X, _VISIUM_Y = "pxl_col_in_fullres", "pxl_row_in_fullres"
+_MICRONS = "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "um"
 #: Each column that can give x, with the one that then gives y. The likeliest is first.
 _COORDINATES = {
     "x": "y",
     _VISIUM_X: _VISIUM_Y,
     "centroid_x": "centroid_y",
     "centroid_x_px": "centroid_y_px",
-    "centroid_x_µm": "centroid_y_µm",
+    **{f"centroid_x_{unit}": f"centroid_y_{unit}" for unit in _MICRONS},
 }
 _SLIDE_COLUMNS = ("slide", "slide_id", "image", "wsi")
 _POINTS = table.TableKind(
@@ -94,7 +95,7 @@ def read_points(source: PathLike | pd.DataFrame, slide_named: Mapping[str, int])
         frame.reset_index(drop=True),
         np.column_stack(positions),
         _slide_indices(name, frame, slide_title, slide_named),
-        in_microns=x.endswith("µm"),
+        in_microns=x.endswith(_MICRONS),
         is_visium=x == _VISIUM_X,
         spot_diameter=_spot_diameter(path) if path and x == _VISIUM_X else None,
     )
@@ -128,7 +129,7 @@ def _read_file(path: Path) -> pd.DataFrame:
         cells.index += first
     header, values = cells.to_numpy()[0], cells.to_numpy()[1:]
     is_filled = values != ""
-    is_row = is_filled.any(1) & (values[:, 0] != header[0] if header[0] else True)
+    is_row = is_filled.any(1) & (values != header).any(1)
     is_column = is_filled.any(0) | (header != "")
     frame = cells.iloc[1:].set_axis([title.strip() for title in header], axis=1)
     return pd.DataFrame(frame.loc[is_row, is_column])

@@ -114,8 +114,12 @@ class PointMeasures:
             self._assign_cores(points, rows, columns, cores)
         self._labels[points] = whole.map.mask[rows, columns].astype(np.int16) - 1
         self._add_shares(points, rows, columns, whole)
-        for name in self._distance_columns:
-            self._add_distances(points, (rows, columns), whole, name, min_area)
+        owners = self._owners[points] - len(self._owner_slides) + len(cores)
+        for number, sample in enumerate(cores or [whole]):
+            if (own := np.flatnonzero(owners == number) if cores else np.arange(len(points))).size:
+                at = rows[own] - sample.window[0].start, columns[own] - sample.window[1].start
+                for name in self._distance_columns:
+                    self._add_distances(points[own], at, sample, name, min_area)
 
     def frame(self, tables: CohortTables) -> pd.DataFrame:
         """The user's columns, followed by ours."""
@@ -134,7 +138,10 @@ class PointMeasures:
                 codes, texts = of_owners.factorize()
                 name = users_column_name(str(title), ours)
                 ours[name] = _categories(np.append(codes, -1)[self._owners], list(texts))
-        renamed = given.rename(columns=lambda title: users_column_name(title, ours))
+        titles: list[str] = []
+        for title in given.columns:
+            titles.append(users_column_name(title, [*ours, *titles]))
+        renamed = given.set_axis(titles, axis=1)
         return pd.concat([renamed, pd.DataFrame(ours)], axis=1)
 
     def _own(self, points: Ints, slide: CohortSlide) -> None:
@@ -200,25 +207,32 @@ class PointMeasures:
         self._statuses[points] = np.select(list(causes.values()), codes, _STATUSES.index(OK))
 
     def _add_distances(
-        self, points: Ints, at: tuple[Ints, Ints], whole: Sample, name: str, min_area: float
+        self, points: Ints, at: tuple[Ints, Ints], sample: Sample, name: str, min_area: float
     ) -> None:
-        """A distance is withheld if unfamiliar tissue, by its best guess, could shorten it."""
-        predictions, value = whole.map.predictions, whole.map.classes.index(name) + 1
-        found, guessed = predictions.counted == value, predictions.guesses == value
+        """A distance is withheld if unfamiliar tissue, by its best guess, could shorten it.
+
+        In a core, it is measured only to that core's own tissue.
+        """
+        predictions, value = sample.map.predictions, sample.map.classes.index(name) + 1
+        found, guessed = (
+            m[sample.window] == value for m in (predictions.counted, predictions.guesses)
+        )
+        if sample.slide.core and sample.inside is not None:
+            found, guessed = found & sample.inside, guessed & sample.inside
 
         def distances(of_class: Bools) -> Floats:
             regions = ConnectedRegions.of(of_class)
-            specks = regions.smaller_than(min_area / math.prod(whole.pixel_lengths))
+            specks = regions.smaller_than(min_area / math.prod(sample.pixel_lengths))
             if not (targets := of_class & ~regions.pixels_of(specks)).any():
                 return np.full(len(points), np.inf)
-            return distances_to(targets, whole.pixel_lengths)[at].astype(float)
+            return distances_to(targets, sample.pixel_lengths)[at].astype(float)
 
         known = distances(found)
         shortest = known if np.array_equal(found, guessed) else distances(guessed)
         would_move = shortest < (1 - MAX_MOVE) * known
         column = self._distance_columns[name]
         self._partial[column][points] = np.where(np.isinf(known), np.nan, known.round(1))
-        self._withheld[column][points] = would_move | (whole.slide.fault == MOSTLY_UNFAMILIAR)
+        self._withheld[column][points] = would_move | (sample.slide.fault == MOSTLY_UNFAMILIAR)
         is_explained = self._statuses[points] > _STATUSES.index(OK)
         self._statuses[points[would_move & ~is_explained]] = _STATUSES.index(UNFAMILIAR_TISSUE)
 
@@ -232,7 +246,7 @@ def check_radius(radius: float) -> None:
 
 def _categories(codes: Ints, names: Sequence[str]) -> object:
     """A column of text that takes a byte or two for each row. A code of -1 is missing."""
-    return pd.Categorical.from_codes(codes, pd.Index(names, object))
+    return pd.Categorical.from_codes(codes, pd.Index(names, dtype=object))
 
 
 def _divide(above: Ints, below: Ints) -> Floats:

@@ -57,7 +57,9 @@ def open_slide_map(slide: CohortSlide, folder: Path, plan: MeasurePlan) -> Opene
         layout = plan.layouts.get(slide.name)
         microarray = find_microarray(stored, regions, layout, plan.options.orientation)
         regions = {core.name: core.outline for core in microarray.cores}
-    tissue_map = replace(stored, given_regions=regions, settings=plan.settings)
+    tissue_map = replace(
+        stored, given_regions=regions, settings=plan.settings, regions_are_cores=bool(microarray)
+    )
     warn_about_figures(tissue_map, has_no_region_file=files == ())
     slide = slide._replace(summary=tissue_map.typed_summary)
     return OpenedSlide(

@@ -18,7 +18,7 @@ from tissuefit.mapping.roi import Regions
 from tissuefit.measures.sample import Sample
 from tissuefit.measures.tma.grid import LEAST_PIECE, MAX_DEGREES, CoreGrid, fit_grids
 from tissuefit.measures.tma.layout import Layout, LayoutCore
-from tissuefit.measures.tma.matching import match_layout
+from tissuefit.measures.tma.matching import check_lost_lines, match_layout
 from tissuefit.measures.tma.names import MAX_LINES, parse_place, place_name
 from tissuefit.measures.tma.pieces import TissuePieces, find_pieces
 from tissuefit.slides import raster
@@ -73,6 +73,8 @@ def find_microarray(
     if layout:
         placement = match_layout(layout, [grid.has_core for grid in grids], orientation, slide)
         grid = grids[placement.grid]
+        if regions is None:
+            check_lost_lines(layout, placement, grid.has_core, slide)
         pairs = zip(layout.cores.items(), placement.places.tolist(), strict=True)
         cores = [_listed(*listed, grid.cores.get((row, column))) for listed, (row, column) in pairs]
     if grid.strays:
@@ -126,10 +128,25 @@ def _from_regions(regions: Regions, slide: str) -> _FoundGrid:
         cores[place] = Core(name, *place, area, centre)
     if not cores:
         raise TissuefitError(f"{slide}: has no region file with its cores. Export them too.")
+    cores = _as_on_the_scan(cores)
     has_core = np.zeros(np.max(list(cores), 0) + 1, bool)
     for place, core in cores.items():
         has_core[place] = not core.outline.is_empty
     return _FoundGrid(cores, has_core, [])
+
+
+def _as_on_the_scan(cores: dict[tuple[int, int], Core]) -> dict[tuple[int, int], Core]:
+    """Number the places from the scan's top left corner, wherever their names start."""
+    places = np.array(list(cores))
+    known = np.array([(*place, *core.centre) for place, core in cores.items() if core.centre])
+    if len(known) > 1:
+        known -= known.mean(0)
+        # How far y and x move with each step in the row and in the column.
+        steps = np.linalg.lstsq(known[:, :2], known[:, :1:-1])[0]
+        if np.abs(np.diag(steps)).sum() < np.abs(np.diag(steps[::-1])).sum():
+            places, steps = places[:, ::-1], steps[::-1]
+        places = np.where(np.diag(steps) < 0, places.max(0) - places, places)
+    return dict(zip(map(tuple, places.tolist()), cores.values(), strict=True))
 
 
 def _from_map(tissue_map: TissueMap) -> list[_FoundGrid]:

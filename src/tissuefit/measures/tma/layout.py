@@ -1,8 +1,7 @@
 """Reading the lab's layout of a tissue microarray, as a grid or as a list."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -14,7 +13,8 @@ from tissuefit.common.types import PathLike
 from tissuefit.common.wording import short_list
 from tissuefit.data import table
 from tissuefit.measures.maps import FinishedMaps
-from tissuefit.measures.tma.names import MAX_LINES, line_index, parse_place, place_name
+from tissuefit.measures.tma.layout_grid import NO_PATIENT, are_labels, cells_of_grid
+from tissuefit.measures.tma.names import MAX_LINES, parse_place, place_name
 from tissuefit.slides.annotations.pairing import pair
 
 _NAME_COLUMNS = ("core", "position", "core_id", "tma_core", "spot")
@@ -26,7 +26,6 @@ _LIST = table.TableKind(
     "Start it with core,patient or with row,column,patient.",
 )
 _BLANK = {*table.MISSING, "x", "blank", "empty", "gap", "spacer", "0"}
-_NO_PATIENT = re.compile(r"(control|marker|orientation)\b", re.IGNORECASE)
 
 
 class LayoutCore(NamedTuple):
@@ -51,18 +50,13 @@ def read_layouts(source: PathLike | pd.DataFrame, maps: FinishedMaps) -> dict[st
     if isinstance(given, Path) and given.is_dir():
         layouts = _read_folder(given, maps)
     else:
-        by_slide, spellings = _read_layout(given), maps.slide_named()
+        by_slide = _read_layout(given)
         if None in by_slide and len(maps.slides) > 1:
             raise TissuefitError(
                 f"{where}: does not say which of the {len(maps.slides):,} slides it is for. Give "
                 "a list with a slide column, or a folder with a layout named after each slide."
             )
-        names = {
-            cell: spellings.get(PureWindowsPath(cell).name.casefold())
-            if cell
-            else maps.slides[0].name
-            for cell in by_slide
-        }
+        names = {cell: _slide_in(cell, maps) if cell else maps.slides[0].name for cell in by_slide}
         if unknown := [repr(cell) for cell, name in names.items() if name is None]:
             raise TissuefitError(
                 f"{where}: names {short_list(unknown)}, which no map is of, so its patients would "
@@ -78,13 +72,24 @@ def read_layouts(source: PathLike | pd.DataFrame, maps: FinishedMaps) -> dict[st
     return layouts
 
 
+def _slide_in(cell: str, maps: FinishedMaps) -> str | None:
+    return maps.slide_named().get(PureWindowsPath(cell).name.casefold())
+
+
 def _read_folder(folder: Path, maps: FinishedMaps) -> dict[str, Layout]:
     paths = maps.stand_in_paths()
     layouts: dict[str, Layout] = {}
     files = {f: f.stem for f in files_under(folder) if f.suffix.lower() in table.TABLE_SUFFIXES}
     paired = pair(paths.values(), files)
     for name, path in paths.items():
-        found = [layout for file in paired.get(path, ()) for layout in _read_layout(file).values()]
+        found = []
+        for file in paired.get(path, ()):
+            for cell, layout in _read_layout(file).items():
+                if cell and _slide_in(cell, maps) != name:
+                    raise TissuefitError(
+                        f"{file}: is named after {name}, but lists {cell!r}. Correct one of them."
+                    )
+                found.append(layout)
         if len(found) > 1:
             raise TissuefitError(f"{folder}: has {len(found)} layouts for {name}. Keep one.")
         layouts |= {name: found[0]} if found else {}
@@ -106,7 +111,10 @@ def _read_layout(source: Path | pd.DataFrame) -> dict[str | None, Layout]:
     if any(map(_is_list_header, headers)):
         layouts = _from_list(table.read_table(source, _LIST))
     else:
-        layouts = {None: Layout(name, dict(_from_grid(name, lines)))}
+        if isinstance(source, pd.DataFrame):
+            lines = _labels_of_frame(headers[0]) + lines
+        cores = {place: _core(own, text, {}) for place, own, text in cells_of_grid(name, lines)}
+        layouts = {None: Layout(name, {place: core for place, core in cores.items() if core})}
     if not layouts or any(len(layout.cores) < 2 for layout in layouts.values()):
         raise TissuefitError(
             f"{name}: has under two cores. Give a grid of patients, or a list with core and "
@@ -117,14 +125,28 @@ def _read_layout(source: Path | pd.DataFrame) -> dict[str | None, Layout]:
 
 def _is_list_header(cells: Sequence[str]) -> bool:
     names = set(map(table.column_name, cells))
-    return len(names.intersection(_LIST.known)) >= 2 or bool(names.intersection(_NAME_COLUMNS))
+    return len(names.intersection(_LIST.known)) >= 2 or (
+        bool(names.intersection(_NAME_COLUMNS)) and not are_labels(list(cells[1:]))
+    )
+
+
+def _labels_of_frame(columns: list[str]) -> list[list[str]]:
+    """The line of labels that a DataFrame's columns make, or no line if they only count from 0."""
+    if columns == list(map(str, range(len(columns)))):
+        return []
+    if are_labels(columns) or are_labels(columns[1:]):
+        return [columns]
+    raise TissuefitError(
+        f"The DataFrame: its columns {short_list(columns)} could be a row of the array. Read the "
+        "grid with header=None, or give the file itself."
+    )
 
 
 def _core(name: str, patient: str, columns: dict[str, str]) -> LayoutCore | None:
     """The core in a place, or None if the place is blank."""
     if patient.lower() in _BLANK:
         return None
-    return LayoutCore(name, None if _NO_PATIENT.match(patient) else patient, columns)
+    return LayoutCore(name, None if NO_PATIENT.search(patient) else patient, columns)
 
 
 def _from_list(listed: table.Table) -> dict[str | None, Layout]:
@@ -157,55 +179,3 @@ def _from_list(listed: table.Table) -> dict[str | None, Layout]:
         slide: Layout(listed.name, {place: core for place, core in cores.items() if core})
         for slide, cores in by_slide.items()
     }
-
-
-def _from_grid(name: str, lines: list[list[str]]) -> Iterator[tuple[tuple[int, int], LayoutCore]]:
-    """A title, notes, and the labels of the rows and columns are left out."""
-    first_full = next((at for at, line in enumerate(lines) if sum(map(bool, line)) > 1), 0)
-    if any(_counts_up(line[1:]) for line in lines[first_full:][:1]):
-        lines = lines[first_full:]  # Nothing above the columns' labels can be a core.
-    while lines and _is_title(lines[0], lines[1:2]):
-        lines = lines[1:]
-    while lines and _is_title(lines[-1], lines[-2:-1]):
-        lines = lines[:-1]
-    width = max(map(len, lines), default=0)
-    if max(len(lines), width) > 3 * MAX_LINES:
-        raise _too_large(name)
-    grid = pd.DataFrame([line + [""] * (width - len(line)) for line in lines], dtype=object)
-    grid = grid.loc[:, (grid != "").any().cummax()]
-    if grid.empty:
-        return
-    top, left = grid.iloc[0].tolist(), grid.iloc[:, 0].tolist()
-    has_both = _counts_up(top[1:]) and _counts_up(left[1:]) and not (top[0] and _counts_up(top))
-    # Numbers alone could be patients, so a single line of labels must be letters.
-    has_top = has_both or (_counts_up(top) and not any(map(str.isdecimal, top)))
-    has_left = has_both or (_counts_up(left) and not any(map(str.isdecimal, left)))
-    for row, cells in enumerate(grid.to_numpy()[int(has_top) :, int(has_left) :].tolist()):
-        for column, cell in enumerate(cells):
-            if cell and max(row, column) >= MAX_LINES:
-                raise _too_large(name)
-            if cell and (core := _core(place_name(row, column), cell, {})):
-                if has_both and left[row + 1] and top[column + 1]:
-                    core = core._replace(name=f"{left[row + 1]}-{top[column + 1]}")
-                yield (row, column), core
-
-
-def _too_large(name: str) -> TissuefitError:
-    return TissuefitError(
-        f"{name}: has over {MAX_LINES} rows or columns. If it is a list of cores, "
-        "start it with core,patient."
-    )
-
-
-def _is_title(line: list[str], beside: list[list[str]]) -> bool:
-    """Whether an outer line is empty, or is one phrase. A lone core is one word, and adjoins."""
-    filled = [cell for cell in line if cell]
-    if len(filled) != 1 or _NO_PATIENT.match(filled[0]):
-        return not filled
-    return " " in filled[0] or not any(map(any, beside))
-
-
-def _counts_up(cells: list[str]) -> bool:
-    """Whether the filled cells are 1, 2, 3 and so on, or A, B, C."""
-    indices = [line_index(cell) for cell in cells if cell]
-    return len(indices) > 1 and indices == list(range(len(indices)))

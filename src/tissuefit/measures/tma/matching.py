@@ -1,5 +1,6 @@
 """Laying a layout over the grid that was found, in the one way that fits beyond doubt."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -26,6 +27,10 @@ ORIENTATIONS = {
     "bottom-left-up": (True, True, False),
     "bottom-right-up": (True, True, True),
 }
+
+
+#: A row or column of the layout with this many cores seldom loses them all.
+_LEAST_LINE = 3
 
 
 class Placement(NamedTuple):
@@ -94,9 +99,36 @@ def match_layout(
     raise TissuefitError(
         f"{layout.name}: does not fit {slide}. {sizes} With the layout's first core at "
         f"{best.orientation}, the scan has cores that it lacks, at {short_list(best.strays)}."
-        f"{hint} Check that it is this slide's layout, and list any other core as a control. "
+        f"{hint} Check that it is this slide's layout, that it has a blank row or column for "
+        "each gap, and that it lists any other core as a control. "
         f"{argument('tma', True)} with no layout draws the grid."
     )
+
+
+def check_lost_lines(layout: Layout, placement: Placement, grid: Bools, slide: str) -> None:
+    """Refuse an outer line that debris could have made, and warn of an inner one that is lost.
+
+    Either could hide that the layout lies a whole row or column from its true position.
+    """
+    for axis, kind in enumerate(("row", "column")):
+        found = grid.sum(1 - axis)
+        along = placement.places[:, axis]
+        listed = np.bincount(along[(along >= 0) & (along < len(found))], minlength=len(found))
+        for line in (0, -1):
+            if found[line] <= 1 and listed[line] >= _LEAST_LINE:
+                raise TissuefitError(
+                    f"{layout.name}: lists {listed[line]} cores in an outer {kind} in which "
+                    f"{slide} has only one piece of tissue. If that is debris, every core could "
+                    f"be a {kind} out. Look at overlay.png. If it is a core, leave the lost cores "
+                    f"of that {kind} blank in the layout. Otherwise outline the cores in QuPath."
+                )
+        if ((found == 0) & (listed >= _LEAST_LINE)).any():
+            warnings.warn(
+                f"{slide}: a whole {kind} of the layout has no tissue, and is taken to be lost. If "
+                f"the array has a gap there, the cores beyond it have the wrong patients: add a "
+                f"blank {kind} to the layout.",
+                stacklevel=2,
+            )
 
 
 def _placements(cores: Ints, grids: Sequence[Bools]) -> Iterator[Placement]:
