@@ -126,14 +126,17 @@ def real_lung(folder):
         withheld = ours[column].reindex(true.index).isna().sum()
         row(title, len(true), withheld, *(f"{figure:.2f}" for figure in figures))
 
+    def band(measured, name, start):
+        rows = measured.to_frame("bands").query(f"from_um == {start} and `class` == '{name}'")
+        tissue = measured.to_frame().set_index("slide")["tissue_area_mm2"]
+        of_tissue = rows["area_mm2"] / rows["slide"].map(tissue)
+        return rows.assign(of_tissue=of_tissue, partial_of_tissue=of_tissue)
+
     for name, start, end in (("Tumor", -100, 0), ("Stroma", 0, 50), ("Stroma", 50, 100)):
-        bands = (m.to_frame("bands").query(f"from_um == {start}") for m in both)
-        ours, theirs = (frame[frame["class"] == name] for frame in bands)
-        for frame in (ours, theirs):
-            frame["partial_area_mm2"] = frame["area_mm2"]
-        compare(f"{name} from {start} to {end} µm, mm²", ours, theirs, "area_mm2")
+        ours, theirs = (band(measured, name, start) for measured in both)
+        compare(f"{name} from {start} to {end} µm, % of the tissue", ours, theirs, "of_tissue", 100)
         if start >= 0:
-            compare("Its share of that band, %", ours, theirs, "share", 100)
+            compare("The same, % of its band", ours, theirs, "share", 100)
     ours, theirs = (m.to_frame("shapes").query("`class` == 'Tumor'") for m in both)
     compare("Border of tumour and stroma, mm", ours, theirs, "border_mm_Stroma")
     compare("Tumour regions", ours, theirs, "regions")

@@ -1,6 +1,8 @@
 import csv
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.helpers import python
 from tissuefit import TissuefitError
@@ -50,6 +52,13 @@ def test_unusable_outputs_are_refused(tmp_path, target, cause):
     (tmp_path / "file").touch()
     with pytest.raises(TissuefitError, match=cause):
         check_writable(tmp_path / target, overwrite=False)
+
+
+@given(st.lists(st.tuples(*[st.text('a ,;"\n\ré').map("x".__add__)] * 2), max_size=5))
+def test_the_csv_module_reads_back_any_text(tmp_path_factory, rows):
+    write_csv(file := tmp_path_factory.mktemp("table") / "t.csv", ["a", "b,c"], rows)
+    with file.open(newline="", encoding="utf-8") as opened:
+        assert list(csv.reader(opened)) == [["a", "b,c"], *map(list, rows)]
 
 
 def test_text_is_not_a_formula_in_a_table(tmp_path):

@@ -9,6 +9,7 @@ from tissuefit.cohort.citations import cite_encoder, cite_method
 from tissuefit.cohort.tables import CohortTables
 from tissuefit.common.version import VERSION
 from tissuefit.common.wording import counted, joined_with_and
+from tissuefit.features.tiles import TOKEN
 from tissuefit.mapping.summary import MapSummary
 from tissuefit.mapping.withholding import MAX_DAMAGED_SHARE, MAX_MOVE
 from tissuefit.model.estimates import AccuracyEstimate
@@ -42,7 +43,7 @@ def methods_text(tables: CohortTables, model: Mapping[str, Any], more: Sequence[
     encoders = (model["dense_head"] if is_dense else model["encoder"]).split(" + ")
     sentences = [
         *_describe_model(model, encoders, is_dense),
-        _describe_scale(model, first),
+        _describe_scale(model, first, is_dense),
         *_describe_accuracy(model, is_dense),
         *_describe_exclusions(tables, summaries, model),
         *_describe_figures(tables, first),
@@ -80,14 +81,15 @@ def _describe_model(model: Mapping[str, Any], encoders: list[str], is_dense: boo
         yield f"Stains were normalised by the method of {model['stain'].capitalize()}."
 
 
-def _describe_scale(model: Mapping[str, Any], summary: MapSummary) -> str:
+def _describe_scale(model: Mapping[str, Any], summary: MapSummary, is_dense: bool) -> str:
     stride, facts = summary.settings.vote_stride, summary.map
     voting = f", by a vote of windows every {stride} pixels" if stride else ""
     if not (model["mpp"] and summary.slide.mpp_x):
         return f"Images had no physical scale, and were mapped pixel for pixel{voting}."
     pixel = facts.mask_downsample[0] * summary.slide.mpp_x
+    mpp = (facts.smallest_structure_um or 0) / TOKEN if is_dense else model["mpp"]
     return (
-        f"The model's scale was {model['mpp']:g} µm per pixel. Slides were mapped on a grid of "
+        f"Tissue was analysed at {mpp:.3g} µm per pixel, and mapped on a grid of "
         f"about {pixel:.0f} µm{voting}, which resolves structures from "
         f"{facts.smallest_structure_um:.0f} µm."
     )

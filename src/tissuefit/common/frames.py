@@ -79,14 +79,15 @@ def write_frame(path: Path, frame: pd.DataFrame) -> None:
     write_csv_columns(path, list(frame.columns), columns)
 
 
-def _csv_cells(column: pd.Series[Any]) -> list[object]:
+def _csv_cells(column: pd.Series[Any]) -> list[str]:
     """A column as it is written. Each distinct number or category is formatted only once."""
     import numpy as np
 
     if column.dtype.kind in "fiu" or column.dtype == "category":
         codes, values = column.factorize()
-        texts = np.array([*map(str, csv_cells(values.tolist())), "NA"], object)
-        return list(texts[codes].tolist())
+        texts = np.array([*csv_cells(values.tolist()), "NA"], object)
+        cells: list[str] = texts[codes].tolist()
+        return cells
     return csv_cells(column.astype(object).where(column.notna(), None).tolist())
 
 

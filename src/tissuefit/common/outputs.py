@@ -1,6 +1,5 @@
 """Writing results atomically, and never overwriting a file by accident."""
 
-import csv
 import hashlib
 import json
 import os
@@ -11,6 +10,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import batched, chain
 from pathlib import Path
 
 import psutil
@@ -24,6 +24,7 @@ SCRATCH, SLIDE_SCRATCH = ".tissuefit-", ".tissuefit-slide-"
 _SCRATCH_NAME = re.compile(rf"{re.escape(SCRATCH)}(?:([0-9a-f]{{8}})-(\d{{1,9}})-)?[0-9a-f]{{8}}")
 _ABANDONED_SECONDS = 24 * 3600
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?|[-+]")
 
 
@@ -161,20 +162,23 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     write_csv_columns(path, header, [csv_cells(column) for column in zip(*rows, strict=True)])
 
 
-def write_csv_columns(path: Path, header: Sequence[str], columns: Iterable[list[object]]) -> None:
+def write_csv_columns(path: Path, header: Sequence[str], columns: Iterable[list[str]]) -> None:
     """Write a table whose columns come from ``csv_cells``."""
+    lines = chain([csv_cells(header)], zip(*columns, strict=True))
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-        writer.writerow(csv_cells(header))
-        writer.writerows(zip(*columns, strict=True))
+        for batch in batched(map(",".join, lines), 10_000, strict=False):
+            file.write("\r\n".join(batch) + "\r\n")
 
 
-def csv_cells(values: Iterable[object]) -> list[object]:
-    """The values as they are written. Plain text is spared a call, as there can be millions."""
-    return [
-        value if type(value) is str and value[:1] not in _FORMULA_STARTS else _inert(value)
+def csv_cells(values: Iterable[object]) -> list[str]:
+    """A column as it is written. For a million rows, the csv module would take twice as long."""
+    cells = [
+        value if type(value) is str and value[:1] not in _FORMULA_STARTS else str(_inert(value))
         for value in values
     ]
+    if not _NEEDS_QUOTES.search("".join(cells)):
+        return cells
+    return [f'"{c.replace('"', '""')}"' if _NEEDS_QUOTES.search(c) else c for c in cells]
 
 
 def write_json(path: Path, content: object, *, indent: int | None = 2) -> None:

@@ -129,7 +129,8 @@ def _read_file(path: Path) -> pd.DataFrame:
         cells.index += first
     header, values = cells.to_numpy()[0], cells.to_numpy()[1:]
     is_filled = values != ""
-    is_row = is_filled.any(1) & (values != header).any(1)
+    is_row, could_be_header = is_filled.any(1), values[:, 0] == header[0]
+    is_row[could_be_header] &= (values[could_be_header] != header).any(1)
     is_column = is_filled.any(0) | (header != "")
     frame = cells.iloc[1:].set_axis([title.strip() for title in header], axis=1)
     return pd.DataFrame(frame.loc[is_row, is_column])

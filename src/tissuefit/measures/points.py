@@ -246,7 +246,8 @@ def check_radius(radius: float) -> None:
 
 def _categories(codes: Ints, names: Sequence[str]) -> object:
     """A column of text that takes a byte or two for each row. A code of -1 is missing."""
-    return pd.Categorical.from_codes(codes, pd.Index(names, dtype=object))
+    categories: pd.Index[str] = pd.Index(np.array(names, object), dtype=object)
+    return pd.Categorical.from_codes(codes, categories)
 
 
 def _divide(above: Ints, below: Ints) -> Floats:
