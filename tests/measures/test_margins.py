@@ -14,7 +14,6 @@ from benchmarks.drawn_maps import DOWNSAMPLE, write_drawn_map
 from tests.helpers import write_geojson
 from tissuefit import TissuefitError
 from tissuefit.measures.geometry import border_lengths
-from tissuefit.slides import raster
 
 TUMOR, STROMA = 1, 2
 SCALES = [(0.5, 0.5), (0.5, 0.25)]
@@ -131,14 +130,6 @@ def test_the_invasive_margin_lies_on_both_sides_of_the_measured_region(source, t
     assert outer.bounds == pytest.approx([900, 900, 3100, 3100], abs=16)
     stated = features[1]["properties"]["measurements"]["Stroma: area mm^2"]
     assert outer.area / 4e6 == pytest.approx(stated, rel=0.02)
-
-
-@given(st.integers(0, 999))
-def test_removing_corner_contacts_keeps_the_area_and_leaves_only_simple_rings(seed):
-    region = np.random.default_rng(seed).random((40, 50)) < 0.5
-    traced = raster.polygons(raster.without_corner_contacts(region))
-    assert shapely.is_simple(shapely.multilinestrings(shapely.get_rings(traced)))
-    assert shapely.area(traced).sum() == pytest.approx(region.sum(), rel=0.08)
 
 
 def test_unfamiliar_tissue_withholds_only_what_it_could_change(tmp_path):

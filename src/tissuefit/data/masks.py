@@ -17,8 +17,8 @@ from tissuefit.data.mask_files import MASK_FOLDERS
 from tissuefit.data.slide_list import ListedSlide
 from tissuefit.slides.annotations.mask_image import MaskImage, read_mask_image
 from tissuefit.slides.annotations.shapes import Shape, is_ignored
-from tissuefit.slides.raster import polygons, subsampled
 from tissuefit.slides.slide import Slide
+from tissuefit.slides.tracing import polygons, subsampled
 
 #: A class's outline is coarsened until it has no more corners than this.
 _MAX_CORNERS = 1_000_000

@@ -13,8 +13,8 @@ from tissuefit.common.types import Ints, Pixels, Size
 from tissuefit.data.classes import UNFAMILIAR
 from tissuefit.mapping.summary import AreaUnit, TissueAreas
 from tissuefit.slides.annotations.shapes import OUTLINE, Area, polygonal, repair
-from tissuefit.slides.raster import polygons, subsampled
 from tissuefit.slides.slide import Box, Scene
+from tissuefit.slides.tracing import polygons, subsampled
 
 #: QuPath redraws this many points without a pause.
 MAX_POINTS = 400_000

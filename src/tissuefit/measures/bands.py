@@ -17,7 +17,7 @@ from tissuefit.mapping.summary import NO_BORDER, NO_REGION, TissueAreas
 from tissuefit.measures.geometry import ConnectedRegions, distances_to, touching
 from tissuefit.measures.sample import Sample
 from tissuefit.slides.annotations.shapes import Area
-from tissuefit.slides.raster import polygons, subsampled, without_corner_contacts
+from tissuefit.slides.tracing import polygons, subsampled
 
 WITHIN = "within"
 MAX_BANDS = 50
@@ -162,7 +162,7 @@ def _outline(sample: Sample, band: Bools, bands: int) -> Area:
     coarse, step = subsampled(band, max(MAX_POINTS // bands // cores, 100))
     corner = sample.window[1].start, sample.window[0].start
     return shapely.transform(
-        shapely.multipolygons(polygons(without_corner_contacts(coarse))),
+        shapely.multipolygons(polygons(coarse)),
         lambda points: (
             (np.minimum(points * step, band.shape[::-1]) + corner) * sample.map.pixel_size
         ),

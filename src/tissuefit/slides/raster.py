@@ -1,13 +1,10 @@
-"""Converting between masks and polygons. A pixel is inside a polygon if its centre is."""
+"""Turning polygons into masks. A pixel is inside a polygon if its centre is."""
 
-from typing import Any
-
-import cv2
 import numpy as np
 import shapely
 
 from tissuefit.common.types import Bools, Floats
-from tissuefit.slides.annotations.shapes import Area, repair
+from tissuefit.slides.annotations.shapes import Area
 
 Window = tuple[slice, slice]
 
@@ -52,56 +49,3 @@ def fill(edges: Floats, shape: tuple[int, ...]) -> tuple[Window, Bools]:
     np.bitwise_xor.at(flips, (rows - top, columns - left), 1)
     inside = np.bitwise_xor.accumulate(flips, 1)[:, :-1].astype(bool)
     return (slice(top, bottom), slice(left, right)), inside
-
-
-def polygons(region: Bools) -> Any:
-    """An array of valid polygons along the outer edges of a region's pixels."""
-    traced = _trace(region)
-    # Pixels that meet only at a corner make a ring touch itself.
-    self_touching = ~shapely.is_valid(traced)
-    traced[self_touching] = repair(traced[self_touching])
-    return shapely.get_parts(traced)
-
-
-def subsampled(region: Bools, max_corners: int) -> tuple[Bools, int]:
-    """Subsample a region with the smallest step that leaves at most ``max_corners`` corners.
-
-    Returns the subsampled region and the step. Unlike smoothing, subsampling favours neither a
-    class nor its surroundings, and so keeps the class's area.
-    """
-    step = 1
-    while True:
-        coarse = region[step // 2 :: step, step // 2 :: step]
-        row_changes = coarse[1:] ^ coarse[:-1]
-        if np.count_nonzero(row_changes[:, 1:] ^ row_changes[:, :-1]) <= max_corners:
-            return np.ascontiguousarray(coarse), step
-        step += 1
-
-
-def without_corner_contacts(region: Bools) -> Bools:
-    """A copy in which no two pixels meet only at a corner, so that it traces many times faster.
-
-    The top left pixel of each such square of four is flipped, which adds as much as it removes.
-    """
-    region = region.copy()
-    first, right, below, last = region[:-1, :-1], region[:-1, 1:], region[1:, :-1], region[1:, 1:]
-    while (is_contact := (first == last) & (right == below) & (first != right)).any():
-        first ^= is_contact
-    return region
-
-
-def _trace(region: Bools) -> Any:
-    if not region.any():
-        return np.empty(0, object)
-    left, top, width, height = cv2.boundingRect(region.view(np.uint8))
-    # OpenCV traces pixel centres. At twice the size, each of those stands for one pixel corner.
-    part = region[top : top + height, left : left + width].view(np.uint8)
-    doubled = cv2.resize(part, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
-    contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    corners = (np.concatenate(contours)[:, 0] + 1) // 2 + (left, top)
-    ring_indices = np.repeat(np.arange(len(contours)), [len(contour) for contour in contours])
-    rings = shapely.remove_repeated_points(shapely.linearrings(corners, indices=ring_indices))
-    parents = hierarchy[0, :, 3]
-    shells = np.where(parents < 0, np.arange(len(parents)), parents)
-    order = np.lexsort((parents >= 0, shells))
-    return shapely.polygons(rings[order], indices=np.unique(shells[order], return_inverse=True)[1])
