@@ -124,9 +124,32 @@ def test_jpeg_tiles_are_openslides_pixels(picture, tmp_path):
         reference = openslide.OpenSlide(path)
         width, height = reference.dimensions
         expected = reference.read_region((37, 301), 0, size := (width - 37, height - 301))
-        assert np.array_equal(JpegTiles(path).read(37, 301, size), np.asarray(expected)[..., :3])
+        tiles = JpegTiles(path, (width, height))
+        assert np.array_equal(tiles.read(37, 301, size), np.asarray(expected)[..., :3])
 
 
 def test_a_tiff_with_a_compression_that_openslide_lacks_is_read(picture, tmp_path):
     with open_slide(write_slide(tmp_path / "s.tif", picture, 0.5, 2, "jpeg2000")) as slide:
         assert np.abs(slide.read((0, 0, 1300, 1100), (1300, 1100)) - picture.astype(int)).max() <= 1
+
+
+@pytest.mark.parametrize("reduction", [1, 2, 4, 8])
+def test_reduced_decoding_gives_the_averages_of_openslides_pixels(tmp_path, reduction):
+    noise = np.random.default_rng(0).integers(256, size=(50, 60, 1), dtype=np.uint8).repeat(3, 2)
+    picture = Image.fromarray(noise).resize((1200, 1000), Image.Resampling.BICUBIC)
+    path = write_slide(tmp_path / "s.tif", np.asarray(picture), 0.5, 1)
+    expected = openslide.OpenSlide(path).read_region((200, 104), 0, (1000, 896))
+    expected = np.asarray(expected.convert("RGB").reduce(reduction), int)
+    size = expected.shape[1::-1]
+    tiles = JpegTiles(path, picture.size).read(200 // reduction, 104 // reduction, size, reduction)
+    assert np.abs(tiles - expected).mean() < 0.6
+    with open_slide(path) as slide:
+        assert np.array_equal(slide.read((200, 104, 1200, 1000), size, reduced=True), tiles)
+
+
+def test_patches_keep_their_exact_pixels_when_the_scan_is_finer_than_the_model(picture, tmp_path):
+    path = write_slide(tmp_path / "s.tif", picture, 0.25, 1)
+    whole = openslide.OpenSlide(path).read_region((400, 400), 0, (448, 448)).convert("RGB")
+    with open_slide(path) as slide:
+        patch = View(slide, slide.mpp, 0.5).read(200, 200, (224, 224))
+    assert np.array_equal(patch, np.asarray(whole.reduce(2)))

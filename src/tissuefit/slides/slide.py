@@ -19,6 +19,8 @@ from tissuefit.slides.source import SlideSource
 Box = tuple[float, float, float, float]
 MAX_SIDE = 1_000_000
 MAX_DAMAGED_TILES = 200
+#: How many times smaller than it is stored a JPEG can be decoded.
+_REDUCTIONS = 8, 4, 2
 
 
 class UnreadableError(Exception):
@@ -90,11 +92,22 @@ class Slide(ABC):
                 f"it records {mpp[0]:.4g} microns per pixel, which is not a microscope's scale"
             )
 
-    def read(self, box: Box, size: Size) -> Pixels:
-        """Read a box as RGB of this size, from the coarsest level that is fine enough."""
-        needed = min((box[2] - box[0]) / size[0], (box[3] - box[1]) / size[1])
+    def read(self, box: Box, size: Size, *, reduced: bool = False) -> Pixels:
+        """Read a box as RGB of this size, from the coarsest level that is fine enough.
+
+        Args:
+            reduced: Let JPEG tiles be decoded at a half, a quarter or an eighth of their size. That
+                is about twice as quick, and gives slightly different pixels.
+        """
         # The margin lets a level of 4.0002 serve for 4.
-        level = max(sum(downsample <= needed * 1.01 for downsample in self.downsamples) - 1, 0)
+        needed = 1.01 * min((box[2] - box[0]) / size[0], (box[3] - box[1]) / size[1])
+        level = max(sum(downsample <= needed for downsample in self.downsamples) - 1, 0)
+        downsample = self.downsamples[level]
+        reduction = next((n for n in _REDUCTIONS if n * downsample <= needed), 1)
+        if reduced:
+            window = self._window(box, downsample * reduction)
+            if (pixels := self._read_reduced(level, reduction, *window)) is not None:
+                return resample(pixels, size)
         return self._read_from(level, box, size)
 
     def fingerprint(self) -> str:
@@ -114,17 +127,27 @@ class Slide(ABC):
             "scanner": self.scanner,
         }
 
-    def _read_from(self, level: int, box: Box, size: Size) -> Pixels:
-        downsample = self.downsamples[level]
+    def _window(self, box: Box, downsample: float) -> tuple[int, int, Size]:
+        """The left, top and size of a box, in pixels that are this much coarser."""
         edges = [round(edge / downsample) for edge in box]
         width, height = max(edges[2] - edges[0], 1), max(edges[3] - edges[1], 1)
         left = min(edges[0], round(self.size[0] / downsample) - width)
         top = min(edges[1], round(self.size[1] / downsample) - height)
+        return left, top, (width, height)
+
+    def _read_from(self, level: int, box: Box, size: Size) -> Pixels:
+        window = self._window(box, self.downsamples[level])
         try:
-            pixels = self._read_level(level, left, top, (width, height))
+            pixels = self._read_level(level, *window)
         except UnreadableError:
-            pixels = self._salvage(level, left, top, (width, height))
+            pixels = self._salvage(level, *window)
         return resample(pixels, size)
+
+    def _read_reduced(
+        self, level: int, reduction: int, left: int, top: int, size: Size
+    ) -> Pixels | None:
+        """RGB pixels of a level, decoded this many times smaller. None if that cannot be done."""
+        return None
 
     def _salvage(self, level: int, left: int, top: int, size: Size) -> Pixels:
         """Read a box tile by tile, after reading it whole has failed.

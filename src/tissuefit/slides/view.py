@@ -36,9 +36,12 @@ class View:
         mpp: The slide's scale, or None if the model has none either.
         size: The slide's width and height in the model's pixels.
         recolour: Normalises the stain of all that is read, once it is set.
+        reduced: Whether JPEG tiles may be decoded at a reduced size. Patches never are, because a
+            model recognises the patches that it has learnt by their exact pixels.
     """
 
     recolour: Recolour | None = None
+    reduced = False
 
     def __init__(self, slide: Slide, mpp: Mpp | None, model_mpp: float | None) -> None:
         self.slide = slide
@@ -56,7 +59,7 @@ class View:
     def resized(self, size: Size) -> View:
         """A view of the same slide, resampled so that the whole slide has this size."""
         other = copy.copy(self)
-        other.size = size
+        other.size, other.reduced = size, True
         other.model_mpp = self.model_mpp and self.model_mpp * self.size[0] / size[0]
         return other
 
@@ -79,9 +82,8 @@ class View:
             max(min(left, 2 * right - left - size[0]), 0),
             max(min(top, 2 * bottom - top - size[1]), 0),
         )
-        pixels = _read_scaled(
-            self.slide, (0, 0, *self.slide.size), self.size, (x, y, right, bottom)
-        )
+        on_slide = _box_on_slide((0, 0, *self.slide.size), self.size, (x, y, right, bottom))
+        pixels = self.slide.read(on_slide, (right - x, bottom - y), reduced=self.reduced)
         if self.recolour:
             pixels = self.recolour(pixels)
         return mirror_to(pixels, (left - x + size[0], top - y + size[1]))[top - y :, left - x :]
@@ -110,7 +112,10 @@ def overview(slide: Slide, size: Size, box: Box | None = None) -> Pixels:
     def fill(corner: tuple[int, int]) -> None:
         top, left = corner
         right, bottom = min(left + side, size[0]), min(top + side, size[1])
-        picture[top:bottom, left:right] = _read_scaled(slide, box, size, (left, top, right, bottom))
+        on_slide = _box_on_slide(box, size, (left, top, right, bottom))
+        picture[top:bottom, left:right] = slide.read(
+            on_slide, (right - left, bottom - top), reduced=True
+        )
 
     with progress("Finding tissue", len(corners)) as advance:
         for _ in prefetch(fill, corners):
@@ -118,9 +123,8 @@ def overview(slide: Slide, size: Size, box: Box | None = None) -> Pixels:
     return picture
 
 
-def _read_scaled(slide: Slide, box: Box, whole: Size, part: tuple[int, int, int, int]) -> Pixels:
-    """A part of the image that a box of the slide would be if it were resized to ``whole``."""
+def _box_on_slide(box: Box, whole: Size, part: Box) -> Box:
+    """Where a part of a picture lies on the slide. The picture is ``box``, resized to ``whole``."""
     x, y = (box[2] - box[0]) / whole[0], (box[3] - box[1]) / whole[1]
     left, top, right, bottom = part
-    on_slide = box[0] + left * x, box[1] + top * y, box[0] + right * x, box[1] + bottom * y
-    return slide.read(on_slide, (right - left, bottom - top))
+    return box[0] + left * x, box[1] + top * y, box[0] + right * x, box[1] + bottom * y

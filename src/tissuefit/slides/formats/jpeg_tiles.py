@@ -1,7 +1,7 @@
-"""The full-resolution JPEG tiles of an SVS or tiled TIFF, three times faster than OpenSlide."""
+"""The JPEG tiles of an SVS or tiled TIFF, three times faster than OpenSlide."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import simplejpeg
@@ -11,46 +11,60 @@ from tissuefit.common.types import Pixels, Size
 from tissuefit.slides.formats.tiles import assemble
 from tissuefit.slides.pixels import MAX_DECODED_PIXELS
 
-_CACHE_BYTES = 128 << 20
+_CACHE_BYTES, _CACHED_ROWS = 128 << 20, 8
 #: Adobe's marker, which tells a decoder that the channels are RGB and not YCbCr.
 _IS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
 
 class JpegTiles:
-    """Reads the JPEG tiles of a TIFF's first page directly.
+    """Reads the JPEG tiles of one level of a TIFF directly. ``size`` says which level.
 
     Anything unusual, even a decoder's warning, raises ``ValueError``, ``LookupError`` or
     ``OSError``.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, size: Size) -> None:
+        self._path, self._whole = path, size
         with TiffFile(path) as file:
-            page = file.pages.first
-            if page.compression != COMPRESSION.JPEG or not page.is_tiled or page.shaped[0] != 1:
+            pages = (page.aspage() for page in file.pages)
+            page = next((page for page in pages if page.shape[1::-1] == size), None)
+            if not page or page.compression != COMPRESSION.JPEG:
+                raise ValueError("it has no JPEG page of this size")
+            if not page.is_tiled or page.shaped[0] != 1:
                 raise ValueError("it has no JPEG tiles")
             self._places = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-            self._tile, self._whole = (page.tilewidth, page.tilelength), page.shape[1::-1]
+            self._tile = page.tilewidth, page.tilelength
             self._start = stream_start(page)
-        count = max(_CACHE_BYTES // (3 * page.tilewidth * page.tilelength), 1)
-        self._tile_at = lru_cache(count)(self._decode)
+        self._tile_at = lru_cache(_cached_tiles(size, self._tile))(self._decode)
 
-    def read(self, left: int, top: int, size: Size) -> Pixels:
-        width, height = self._whole
-        return assemble(self._tile_at, self._tile, (width, height), (left, top), size)
+    def read(self, left: int, top: int, size: Size, reduction: int = 1) -> Pixels:
+        """A box of the level, as it is when it is decoded this many times smaller."""
+        tile_at = partial(self._tile_at, reduction)
+        tile, whole = _reduced(self._tile, reduction), _reduced(self._whole, reduction)
+        return assemble(tile_at, tile, whole, (left, top), size)
 
     def close(self) -> None:
         self._tile_at.cache_clear()
 
-    def _decode(self, row: int, column: int) -> Pixels:
+    def _decode(self, reduction: int, row: int, column: int) -> Pixels:
         offset, count = self._places[row * -(-self._whole[0] // self._tile[0]) + column]
         with self._path.open("rb", buffering=0) as file:
             file.seek(offset)
             stream = file.read(count)
-        pixels = decode_strictly(self._start, stream)
-        if pixels.shape[1::-1] != self._tile:
+        pixels = decode_strictly(self._start, stream, reduction)
+        if (pixels.shape[1] * reduction, len(pixels) * reduction) != self._tile:
             raise ValueError("a tile has another size")
         return pixels
+
+
+def _cached_tiles(whole: Size, tile: Size) -> int:
+    """Enough for a few rows of tiles, since reading goes down a slide in strips."""
+    tiles_across = math.ceil(whole[0] / tile[0])
+    return max(min(_CACHED_ROWS * tiles_across, _CACHE_BYTES // (3 * math.prod(tile))), 1)
+
+
+def _reduced(size: Size, reduction: int) -> Size:
+    return math.ceil(size[0] / reduction), math.ceil(size[1] / reduction)
 
 
 def stream_start(page: TiffPage) -> bytes:
@@ -60,12 +74,14 @@ def stream_start(page: TiffPage) -> bytes:
     return b"\xff\xd8" + _IS_RGB * is_rgb + tables
 
 
-def decode_strictly(start: bytes, stream: bytes) -> Pixels:
+def decode_strictly(start: bytes, stream: bytes, reduction: int = 1) -> Pixels:
     """Decode a JPEG tile. Raises ``ValueError`` even for damage that a decoder would conceal."""
     if not stream.startswith(b"\xff\xd8"):
         raise ValueError("a tile is missing")
     stream = start + stream[2:]
-    if math.prod(simplejpeg.decode_jpeg_header(stream)[:2]) > MAX_DECODED_PIXELS:
+    height, width, *_ = simplejpeg.decode_jpeg_header(stream)
+    if width * height > MAX_DECODED_PIXELS:
         raise ValueError("a tile is too large")
-    pixels: Pixels = simplejpeg.decode_jpeg(stream, strict=True)
+    width, height = _reduced((width, height), reduction)
+    pixels: Pixels = simplejpeg.decode_jpeg(stream, min_width=width, min_height=height, strict=True)
     return pixels

@@ -4,7 +4,6 @@ import math
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +40,7 @@ class ScannerSlide(Slide):
     def __init__(self, path: Path, downsamples: Mapping[Size, float] | None = None) -> None:
         self.path = path
         self._handle = self._open()
+        self._tiles: dict[int, JpegTiles | None] = {}
         self._tags = tags = dict(self._handle.properties)
         width, height = self._handle.dimensions
         self._openslide_downsamples = self._handle.level_downsamples
@@ -85,22 +85,33 @@ class ScannerSlide(Slide):
         handle.set_cache(openslide.OpenSlideCache(_TILE_CACHE_BYTES))
         return handle
 
-    @cached_property
-    def _tiles(self) -> JpegTiles | None:
-        """A faster reader of the full resolution, if a test read matches OpenSlide's exactly."""
+    def _jpeg_tiles(self, level: int) -> JpegTiles | None:
+        """A faster reader of one level, if a test read matches OpenSlide's exactly."""
         if self._tags["openslide.vendor"] in {"aperio", "generic-tiff"} and not any(self.origin):
-            probe = self.size[0] // 2, self.size[1] // 2, (64, 64)
+            whole = self._handle.level_dimensions[self._levels[level]]
+            # OpenSlide interpolates a level, unless the corner lies exactly on one of its pixels.
+            is_exact = self._openslide_downsamples[self._levels[level]].is_integer()
+            probe = whole[0] // 2 * is_exact, whole[1] // 2 * is_exact, (64, 64)
             with suppress(*_UNUSUAL, UnreadableError):
-                tiles = JpegTiles(self.path)
-                if np.array_equal(tiles.read(*probe), self._through_openslide(0, *probe)):
+                tiles = JpegTiles(self.path, whole)
+                if np.array_equal(tiles.read(*probe), self._through_openslide(level, *probe)):
                     return tiles
         return None
 
     def _read_level(self, level: int, left: int, top: int, size: Size) -> Pixels:
-        if level == 0 and self._tiles:
-            with suppress(*_UNUSUAL):  # OpenSlide then judges whether it is damage.
-                return self._tiles.read(left, top, size)
+        if level == 0 and (pixels := self._read_reduced(0, 1, left, top, size)) is not None:
+            return pixels
         return self._through_openslide(level, left, top, size)
+
+    def _read_reduced(
+        self, level: int, reduction: int, left: int, top: int, size: Size
+    ) -> Pixels | None:
+        if level not in self._tiles:
+            self._tiles[level] = self._jpeg_tiles(level)
+        if tiles := self._tiles[level]:
+            with suppress(*_UNUSUAL):  # OpenSlide then judges whether it is damage.
+                return tiles.read(left, top, size, reduction)
+        return None
 
     def _through_openslide(self, level: int, left: int, top: int, size: Size) -> Pixels:
         level = self._levels[level]
@@ -132,7 +143,7 @@ class ScannerSlide(Slide):
 
     def close(self) -> None:
         self._handle.close()
-        if tiles := vars(self).get("_tiles"):
+        for tiles in filter(None, self._tiles.values()):
             tiles.close()
 
 
