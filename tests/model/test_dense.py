@@ -20,7 +20,7 @@ from tissuefit import TissuefitError
 from tissuefit.heads.decoder import Decoder
 from tissuefit.heads.empty_space import SpaceCounts
 from tissuefit.mapping import dense_mapper
-from tissuefit.mapping.dense_tiles import TileGrid
+from tissuefit.mapping.dense_tiles import EncodedTile, Replay, TileGrid
 from tissuefit.slides.readers import open_slide
 from tissuefit.slides.view import View
 
@@ -274,3 +274,34 @@ def test_a_class_of_fat_cells_is_made_of_space_at_any_scale(mpp):
     fat = np.full((240 // mpp, 240 // mpp, 3), 240, np.uint8)
     fat[:: 40 // mpp] = fat[:, :: 40 // mpp] = COLOURS["pink"]
     assert SpaceCounts.of([(fat, np.zeros(fat.shape[:2], np.uint8))], 1, mpp).is_mostly_space[0]
+
+
+@pytest.mark.parametrize("prior_strength", [0, 2])
+def test_scattered_tiles_are_decoded_as_if_the_slide_were_decoded_whole(
+    fitted, tmp_path, prior_strength
+):
+    head, tiles = fitted._classifier.dense, 13
+    head = replace(head, arrays=head.arrays | {"prior_strength": np.float32([prior_strength])})
+    wanted = np.zeros((tiles, tiles), bool)
+    wanted[1:3, 2:4] = wanted[7:12, 10] = wanted[9, 10:] = wanted[12, 0] = True
+    projected, pixels, present = head.blank_block(7 * tiles, 7 * tiles)
+    rng = np.random.default_rng(0)
+    projected[:], pixels[:] = rng.normal(size=projected.shape), rng.integers(256, size=pixels.shape)
+    present[:] = np.kron(wanted, np.ones((7, 7)))
+
+    def replayed(wanted):
+        for y, x in np.argwhere(wanted):
+            shrunk = pixels[0, 56 * y :, 56 * x :][:56, :56]
+            yield EncodedTile(projected[0, 7 * y :, 7 * x :][:7, :7], shrunk, np.zeros(768))
+
+    joined = np.zeros((2, 28 * tiles, 28 * tiles), np.float32)
+    with open_slide(save(tmp_path / "x.png", np.zeros((112 * tiles,) * 2, np.uint8))) as slide:
+        replay = Replay(replayed, head.decoder, lambda block: None)
+        for band in TileGrid(head, View(slide, None, None), wanted, replay).bands():
+            for row, column, part, _ in band:
+                joined[:, 28 * row :, 28 * column :][:, : part.shape[1], : part.shape[2]] = part
+    decoder = Decoder.from_arrays(head.arrays)
+    decoder.has_prior = True
+    whole = decoder(*map(torch.tensor, (projected, pixels, present)))[0, :2].softmax(0).numpy()
+    inside = np.kron(wanted, np.ones((28, 28))) > 0
+    np.testing.assert_allclose(joined[:, inside], whole[:, inside], atol=1e-3)

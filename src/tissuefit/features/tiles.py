@@ -14,10 +14,10 @@ DILATIONS = 1, 2, 4
 #: The side, in tokens, of the square in which a class counts as common or rare.
 PRIOR_WINDOW = 11
 #: No output depends on a token that is further away than this. Each interpolation adds one.
-REACH = sum(DILATIONS) + 1 + PRIOR_WINDOW // 2 + 1
+REACH_WITHOUT_PRIOR = sum(DILATIONS) + 1
+REACH = REACH_WITHOUT_PRIOR + PRIOR_WINDOW // 2 + 1
 #: A map is decoded in square blocks of this many tiles, each with the tokens within reach of it.
 BLOCK_TILES = 10
-BLOCK_TOKENS = BLOCK_TILES * TOKENS_PER_TILE + 2 * REACH
 
 
 def shrink(pixels: Pixels) -> Pixels:

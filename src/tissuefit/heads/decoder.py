@@ -45,9 +45,11 @@ class Decoder(nn.Module):
 
     Attributes:
         prior_strength: How much more evidence a class needs where it is rare in the surroundings.
+        has_prior: False if that strength is known to be 0, so that the prior need not be computed.
     """
 
     prior_strength: Tensor
+    has_prior = True
 
     def __init__(self, token_width: int, classes: int) -> None:
         super().__init__()
@@ -67,6 +69,7 @@ class Decoder(nn.Module):
         with torch.device("meta"):
             decoder = cls(arrays["project.weight"].shape[1], len(arrays["classify.bias"]) - 1)
         decoder.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()}, assign=True)
+        decoder.has_prior = bool(arrays["prior_strength"].any())
         return decoder.eval().requires_grad_(False)
 
     def to_arrays(self) -> dict[str, Floats]:
@@ -82,6 +85,8 @@ class Decoder(nn.Module):
                 exactly as what lies beyond an image's edge. By default all are present.
         """
         logits = self.paths(projected, pixels, present).logits
+        if not self.has_prior:
+            return logits
         prior = self.prior_strength * _local_log_prior(logits[:, :-1], present)
         return torch.cat([logits[:, :-1] + prior, logits[:, -1:]], 1)
 

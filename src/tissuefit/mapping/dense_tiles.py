@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice, product
@@ -15,7 +15,6 @@ from tissuefit.common.threads import prefetch
 from tissuefit.common.types import Bools, Floats, Pixels
 from tissuefit.features.tiles import (
     BLOCK_TILES,
-    BLOCK_TOKENS,
     OUTPUTS_PER_TOKEN,
     PIXELS_PER_TOKEN,
     REACH,
@@ -141,24 +140,25 @@ class TileGrid:
     def _decode(
         self, held: dict[tuple[int, int], EncodedTile], top: int, left: int
     ) -> DecodedBlock:
-        projected, pixels, present = self._head.blank_block()
         near = range(-HALO_TILES, BLOCK_TILES + HALO_TILES)
-        for row, column in product((top + n for n in near), (left + n for n in near)):
-            if tile := held.get((row, column)):
-                source, target = zip(
-                    _overlap(row, top, self._height),
-                    _overlap(column, left, self._width),
-                    strict=True,
-                )
-                projected[0][target], present[0, 0][target] = tile.projected[source], 1
-                pixels[0][_in_pixels(target)] = tile.pixels[_in_pixels(source)]
-        height, width = (
-            OUTPUTS_PER_TOKEN * min(BLOCK_TILES * TOKENS_PER_TILE, side - TOKENS_PER_TILE * start)
-            for side, start in ((self._height, top), (self._width, left))
-        )
-        margin = OUTPUTS_PER_TOKEN * REACH
+        positions = [
+            at for at in product((top + n for n in near), (left + n for n in near)) if at in held
+        ]
+        rows, columns = zip(*positions, strict=True)
+        down = _Span.of(top, rows, self._height, self._head.reach)
+        across = _Span.of(left, columns, self._width, self._head.reach)
+        projected, pixels, present = self._head.blank_block(len(down.given), len(across.given))
+        for row, column in positions:
+            tile = held[row, column]
+            source, target = zip(down.of_tile(row), across.of_tile(column), strict=True)
+            projected[0][target], present[0, 0][target] = tile.projected[source], 1
+            pixels[0][_in_pixels(target)] = tile.pixels[_in_pixels(source)]
         decoder = self._replay.decoder if self._replay else self._head.decoder
-        outputs = decoder(projected, pixels, present)[0, :, margin:, margin:][:, :height, :width]
+        decoded = decoder(projected, pixels, present)[0]
+        shape = (OUTPUTS_PER_TOKEN * len(span.block) for span in (down, across))
+        outputs = np.full((len(decoded), *shape), 1 / (len(decoded) - 1), np.float32)
+        source, target = zip(down.of_outputs(), across.of_outputs(), strict=True)
+        outputs[:, *target] = decoded[:, *source]
         block = DecodedBlock(top, left, outputs[:-1], outputs[-1])
         if self._replay:
             self._replay.on_block(block)
@@ -187,12 +187,50 @@ def first_token(index: int, tokens: int) -> int:
     return max(min(index * TOKENS_PER_TILE, tokens - TOKENS_PER_TILE), 0)
 
 
-def _overlap(index: int, first_of_block: int, tokens: int) -> tuple[slice, slice]:
-    """The tokens that a tile gives to a block: where they lie in the tile, and in the block."""
-    origin, tile_start = first_of_block * TOKENS_PER_TILE - REACH, first_token(index, tokens)
-    begin = max(index * TOKENS_PER_TILE, origin)
-    end = max(min((index + 1) * TOKENS_PER_TILE, tokens, origin + BLOCK_TOKENS), begin)
-    return slice(begin - tile_start, end - tile_start), slice(begin - origin, end - origin)
+class _Span(NamedTuple):
+    """Where a block lies along one side of a slide, counted in tokens.
+
+    Attributes:
+        block: The tokens whose outputs are wanted.
+        given: The tokens that the decoder is given. They stop where the encoded tiles do, so a
+            small image or the rim of a section costs no more than its area.
+        side: The number of tokens along this side of the slide.
+    """
+
+    block: range
+    given: range
+    side: int
+
+    @classmethod
+    def of(cls, first_tile: int, encoded_tiles: Sequence[int], side: int, reach: int) -> _Span:
+        start, stop = first_tile * TOKENS_PER_TILE, (first_tile + BLOCK_TILES) * TOKENS_PER_TILE
+        given = range(
+            max(start - reach, min(encoded_tiles) * TOKENS_PER_TILE),
+            min(stop + reach, (max(encoded_tiles) + 1) * TOKENS_PER_TILE, side),
+        )
+        return cls(range(start, min(stop, side)), given, side)
+
+    def of_tile(self, index: int) -> tuple[slice, slice]:
+        """The tokens that a tile gives: where they lie in the tile, and among those given."""
+        own = _shared(range(index * TOKENS_PER_TILE, (index + 1) * TOKENS_PER_TILE), self.given)
+        return _within(own, first_token(index, self.side)), _within(own, self.given.start)
+
+    def of_outputs(self) -> tuple[slice, slice]:
+        """The outputs that are kept: where they lie among the decoder's, and in the block."""
+        kept = _shared(self.block, self.given)
+        return (
+            _within(kept, self.given.start, OUTPUTS_PER_TOKEN),
+            _within(kept, self.block.start, OUTPUTS_PER_TOKEN),
+        )
+
+
+def _shared(first: range, second: range) -> range:
+    start = max(first.start, second.start)
+    return range(start, max(min(first.stop, second.stop), start))
+
+
+def _within(tokens: range, origin: int, scale: int = 1) -> slice:
+    return slice((tokens.start - origin) * scale, (tokens.stop - origin) * scale)
 
 
 def _in_pixels(window: tuple[slice, ...]) -> tuple[slice, ...]:

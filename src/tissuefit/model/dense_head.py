@@ -15,7 +15,13 @@ from tissuefit.common.errors import TissuefitError
 from tissuefit.common.types import Floats, Size
 from tissuefit.data.labelled import PatchGeometry
 from tissuefit.features.encoder import EncoderExtractor
-from tissuefit.features.tiles import BLOCK_TOKENS, PIXELS_PER_TOKEN, TILE, TOKENS_PER_TILE
+from tissuefit.features.tiles import (
+    PIXELS_PER_TOKEN,
+    REACH,
+    REACH_WITHOUT_PRIOR,
+    TILE,
+    TOKENS_PER_TILE,
+)
 from tissuefit.heads.empty_space import SpaceCounts
 from tissuefit.heads.ood import OODDetector
 from tissuefit.runtime import devices
@@ -25,7 +31,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 #: Part of the decoder's cache key. Raise it when a change to this package alters its graph.
-_GRAPH_VERSION = 3
+_GRAPH_VERSION = 4
 #: The microns per pixel at which the encoder sees tissue, unless the model's scale is coarser.
 _MPP = 1.0
 
@@ -76,6 +82,11 @@ class DenseHead:
         """The size of a tile, in the model's pixels."""
         return round(TILE * self.downsample), round(TILE * self.downsample)
 
+    @property
+    def reach(self) -> int:
+        """No output depends on a token that is further away than this."""
+        return REACH if np.any(self.arrays.get("prior_strength")) else REACH_WITHOUT_PRIOR
+
     def encoder(self) -> Runner:
         """The compiled encoder, after checking that its tokens are those that the decoder takes."""
         runner = self.extractor.runner
@@ -88,9 +99,10 @@ class DenseHead:
 
     @cached_property
     def decoder(self) -> CompiledDecoder:
-        """``heads.decoder.ProbabilityDecoder``, compiled for the inputs of ``blank_block``."""
+        """``heads.decoder.ProbabilityDecoder``, compiled for a ``blank_block`` of any size."""
+        example, free_axes = self.blank_block(REACH, REACH + 1), ((1, 2), (1, 2), (2, 3))
         network = DecoderProgram(
-            self._build, self.blank_block(), f"{_GRAPH_VERSION}-{self.identity}"
+            self._build, example, free_axes, f"{_GRAPH_VERSION}-{self.identity}"
         )
         return devices.compile_decoder(network, self.extractor.device)
 
@@ -99,13 +111,12 @@ class DenseHead:
         self.encoder()
         _ = self.decoder
 
-    def blank_block(self) -> tuple[Any, Any, Any]:
-        """The decoder's inputs for an empty block: projected tokens, pixels and a presence mask."""
-        side, channels = BLOCK_TOKENS, len(self.arrays["project.bias"])
+    def blank_block(self, height: int, width: int) -> tuple[Any, Any, Any]:
+        """The decoder's inputs for this many absent tokens: projections, pixels and presence."""
         return (
-            np.zeros((1, side, side, channels), np.float32),
-            np.zeros((1, side * PIXELS_PER_TOKEN, side * PIXELS_PER_TOKEN, 3), np.uint8),
-            np.zeros((1, 1, side, side), np.float32),
+            np.zeros((1, height, width, len(self.arrays["project.bias"])), np.float32),
+            np.zeros((1, height * PIXELS_PER_TOKEN, width * PIXELS_PER_TOKEN, 3), np.uint8),
+            np.zeros((1, 1, height, width), np.float32),
         )
 
     def _build(self) -> nn.Module:

@@ -109,14 +109,17 @@ def compile_encoder(program: Program, ceiling: str | None) -> OpenVinoRunner:
 
 def compile_decoder(network: DecoderProgram) -> CompiledDecoder:
     """Compile in float32, with all the cores working on each call, or load from the cache."""
-    shapes = [array.shape for array in network.inputs]
+    shapes = [
+        [-1 if axis in free else side for axis, side in enumerate(array.shape)]
+        for array, free in zip(network.inputs, network.free_axes, strict=True)
+    ]
     file = cache.entry_path(".f32.blob", network.identity, shapes, *_platform())
     settings = _throughput() | {"NUM_STREAMS": "1", "INFERENCE_PRECISION_HINT": "f32"}
     try:
         compiled = _core().import_model(io.BytesIO(file.read_bytes()), "CPU", settings)
     except OSError, RuntimeError:
         with progress("Compiling the decoder for this CPU"):
-            model = _convert(network.build(), network.inputs)
+            model = _convert(network.build(), network.inputs, shapes)
             compiled = _core().compile_model(model, "CPU", settings)
         cache.store(file, compiled.export_model().getvalue())
     requests = threading.local()
@@ -150,7 +153,9 @@ def _compile_checked(program: Program, precisions: list[str]) -> tuple[OpenVinoR
         hint = {"INFERENCE_PRECISION_HINT": float_type}
         try:
             example = probes if program.is_small else probes[:1]
-            model = _convert(for_this_cpu(program.build(True)) if int8 else graph, [example])
+            model = _convert(
+                for_this_cpu(program.build(True)) if int8 else graph, [example], [example.shape]
+            )
             compiled = _core().compile_model(model, "CPU", _throughput() | hint)
             runner = OpenVinoRunner(compiled, precision)
             is_right = matches_reference(runner.run(probes), expected)
@@ -175,12 +180,13 @@ def _throughput() -> dict[str, object]:
     return {"NUM_STREAMS": str(count), "INFERENCE_NUM_THREADS": count, "ENABLE_CPU_PINNING": False}
 
 
-def _convert(graph: Any, inputs: Sequence[Any]) -> ov.Model:
+def _convert(graph: Any, inputs: Sequence[Any], shapes: Sequence[Sequence[int]]) -> ov.Model:
+    """Convert a graph for inputs of these shapes, in which -1 stands for any length."""
     import torch
 
     exported = torch.export.export(graph, tuple(map(torch.from_numpy, inputs)))
     model: ov.Model = ov.convert_model(exported)
-    model.reshape({index: list(array.shape) for index, array in enumerate(inputs)})
+    model.reshape({index: list(shape) for index, shape in enumerate(shapes)})
     return model
 
 

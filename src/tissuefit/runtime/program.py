@@ -94,14 +94,16 @@ type CompiledDecoder = Callable[..., Floats]
 
 @dataclass(frozen=True)
 class DecoderProgram:
-    """A small float32 network whose inputs have fixed shapes.
+    """A small float32 network whose inputs are images of any height and width.
 
     Attributes:
         build: Makes the PyTorch module. A cached run never calls it.
-        inputs: An array of the shape and type of each input.
+        inputs: An example of each input.
+        free_axes: For each input, the axes of its height and width.
         identity: Changes whenever the module does.
     """
 
     build: Callable[[], nn.Module]
     inputs: tuple[NDArray[Any], ...]
+    free_axes: tuple[tuple[int, int], ...]
     identity: str
