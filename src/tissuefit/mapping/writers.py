@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import shapely
 from PIL import Image
 
@@ -73,7 +75,7 @@ def write_map(files: MapFiles, folder: Path, *, overwrite: bool) -> None:
     with staged_together(folder, SUMMARY) as scratch, ThreadPoolExecutor(1) as helper:
         mask_written = helper.submit(write_mask, scratch / MASK, files.mask, mask_mpp)
         layers_written = helper.submit(write_layers, scratch / LAYERS, files.layers)
-        files.draw_overlay().save(scratch / OVERLAY, compress_level=1)
+        _write_png(scratch / OVERLAY, files.draw_overlay())
         geojson.write_for_qupath(scratch / REGIONS, _region_features(files), scenes)
         geojson.write_for_qupath(
             scratch / SUGGESTIONS, geojson.outline_features(suggestions), scenes
@@ -91,6 +93,12 @@ def write_map(files: MapFiles, folder: Path, *, overwrite: bool) -> None:
         layers_written.result()
     if had_map and probabilities is None:  # A probabilities file here belongs to the old map.
         (resolve_path(folder) / PROBABILITIES).unlink(missing_ok=True)
+
+
+def _write_png(path: Path, picture: Image.Image) -> None:
+    """OpenCV's encoder is several times quicker than Pillow's."""
+    _, encoded = cv2.imencode(".png", cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2BGR))
+    path.write_bytes(encoded.tobytes())
 
 
 def _region_features(files: MapFiles) -> Iterator[geojson.Feature]:

@@ -26,20 +26,20 @@ _DISCOLOURED_MICRONS = 70
 def glass_colour(overview: Pixels) -> list[int]:
     """The colour of the brightest even area that is not pink, or white if there is none."""
     unevenness = cv2.morphologyEx(cv2.extractChannel(overview, 1), cv2.MORPH_GRADIENT, NEIGHBOURS)
-    colours = _sample(overview).astype(int)
-    red, green, blue = colours.T
-    darkest = colours.min(1)
+    colours = _sample(overview).astype(np.int16)
+    red, green, blue = colours
+    darkest, lightest = colours.min(0), colours.max(0)
     glassy = (
-        (_sample(np.asarray(unevenness))[:, 0] <= _GLASS_UNEVENNESS)
+        (_sample(np.asarray(unevenness))[0] <= _GLASS_UNEVENNESS)
         & (darkest >= DIMMEST_GLASS)
         & (darkest < 255)  # Pure white is where nothing was scanned.
-        & (colours.max(1) - darkest <= _GLASS_TINT)
+        & (lightest - darkest <= _GLASS_TINT)
         & (np.minimum(red, blue) - green <= TINT)
     )
-    if glassy.sum() <= 0.01 * np.sum(colours.max(1) > BLACK):
+    if glassy.sum() <= 0.01 * np.sum(lightest > BLACK):
         return [255] * 3
     brightest = glassy & (green >= np.percentile(green[glassy], 90) - TINT)
-    return [*map(int, np.median(colours[brightest], axis=0))]
+    return [*map(int, np.median(colours[:, brightest], axis=1))]
 
 
 def find_discoloured(overview: Pixels, glass: list[int], microns_per_pixel: float) -> Bools:
@@ -64,12 +64,12 @@ def find_discoloured(overview: Pixels, glass: list[int], microns_per_pixel: floa
 def check_brightfield(path: SlideSource, pixels: Pixels) -> None:
     """Refuse fluorescence, and a scan whose colours were decoded wrongly."""
     colours = _sample(pixels)
-    scanned = colours[colours.max(1) > BLACK]
+    darkest, is_scanned = colours.min(0), colours.max(0) > BLACK
     if colours.mean() <= _DARK_FIELD and not (
-        len(scanned) and np.median(scanned.min(1)) > _DENSEST_STAIN
+        is_scanned.any() and np.median(darkest[is_scanned]) > _DENSEST_STAIN
     ):
         raise not_brightfield(path, "is mostly black, as fluorescence is")
-    if _has_false_colours(scanned[scanned.min(1) < 255]):
+    if _has_false_colours(colours.compress(is_scanned & (darkest < 255), 1)):
         raise TissuefitError(
             f"{path}: its colours are false, as the file confuses YCbCr with RGB. Convert it again "
             "with the right photometric interpretation, or use the scanner's own file."
@@ -81,16 +81,16 @@ def _has_false_colours(colours: Pixels) -> bool:
 
     White turns salmon if YCbCr is read as RGB, and magenta if RGB is read as YCbCr.
     """
-    if not len(colours) or np.mean(colours.min(1) > 190) > 0.001:
+    if not colours.size or np.mean(colours.min(0) > 190) > 0.001:
         return False
-    red_excess = colours[:, 0].astype(int) - colours[:, 1]
-    red, green, blue = np.median(colours[red_excess >= np.percentile(red_excess, 98)], axis=0)
+    red_excess = colours[0].astype(np.int16) - colours[1]
+    red, green, blue = np.median(colours[:, red_excess >= np.percentile(red_excess, 98)], axis=1)
     is_salmon = red > 200 and abs(green - 128) < 10 and abs(blue - 128) < 12
     return bool(is_salmon or min(red, blue) > 250)
 
 
 def _sample(image: Pixels) -> Pixels:
-    """Evenly spread pixels (n, channels), a few hundred thousand at most."""
+    """Evenly spread pixels (channels, n), a few hundred thousand at most."""
     skip = max(round((image.shape[0] * image.shape[1] / 3e5) ** 0.5), 1)
     spread = image[::skip, ::skip]
-    return spread.reshape(spread.shape[0] * spread.shape[1], -1)
+    return spread.reshape(spread.shape[0] * spread.shape[1], -1).T.copy()
