@@ -129,3 +129,12 @@ def test_haematoxylin_and_dab_are_not_ink(name):
         found = survey_slide(View(slide, slide.mpp, 0.5), (224, 224))
     assert found.ink == 0
     assert found.tissue.sum() > 1000
+
+
+def test_a_gap_that_the_images_edge_cuts_is_closed_like_any_other():
+    overview = glass((240, 240, 240))
+    overview[:, :150] = 200, 120, 170
+    overview[:20, 60:66] = overview[100:120, 60:66] = 240
+    found, _ = find_tissue(overview, 8)
+    assert found[:, :150].all()
+    assert not found[:, 152:].any()

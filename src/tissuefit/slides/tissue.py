@@ -106,8 +106,10 @@ def _examine(
 
 
 def _closed(marks: Bools, gap: float) -> Bools:
-    # Without a border, the glass between tissue and the image's edge would count as a gap.
-    closed = cv2.morphologyEx(np.pad(marks.view(np.uint8), MAX_RADIUS), cv2.MORPH_CLOSE, disc(gap))
+    # The image goes on as its edge is. A gap that the edge cuts is then closed like any other, and
+    # the glass between tissue and the edge is not a gap.
+    padded = np.pad(marks.view(np.uint8), MAX_RADIUS, "edge")
+    closed = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, disc(gap))
     return np.asarray(closed[MAX_RADIUS:-MAX_RADIUS, MAX_RADIUS:-MAX_RADIUS] > 0)
 
 
