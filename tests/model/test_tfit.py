@@ -1,5 +1,6 @@
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import tissuefit
-from tests.helpers import python, save
+from tests.helpers import python, save, tissue
 from tissuefit import TissuefitError
+from tissuefit.model import io
 
 STORED = Path(__file__).with_name("stored")
 
@@ -141,3 +143,18 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, data):
     except TissuefitError as error:
         outcome = str(error)
     assert outcome == tissuefit.info(original) or "m.tfit: is damaged" in outcome
+
+
+def test_a_special_space_in_a_class_name_is_an_ordinary_one(model, tmp_path):
+    images = [tissue(name, 64, 64, seed) for name in ("blue", "pink") for seed in range(6)]
+    labels = ["tumour bed", "tumour\u00a0bed", "tumour\u202fbed"] * 2 + ["fat"] * 6
+    fitted = tissuefit.fit(images, labels, method="handcrafted")
+    assert list(fitted.classes) == ["fat", "tumour bed"]
+
+    for stored, opened in (
+        (["blue\u00a0cells", "pink"], ["blue cells", "pink"]),
+        (["a b", "a\u00a0b"], ["a b", "a\u00a0b"]),
+    ):
+        earlier = replace(model._classifier, counts=dict.fromkeys(stored, 10))
+        io.save(earlier, tmp_path / "m.tfit", bundle=False, summary=True, overwrite=True)
+        assert list(tissuefit.load(tmp_path / "m.tfit").classes) == opened

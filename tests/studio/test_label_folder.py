@@ -355,3 +355,16 @@ def test_reviewed_maps_bring_their_model_to_a_used_folder(opened, slide, model, 
     model.map_all(copy, tmp_path / "maps")
     with opened(tmp_path / "maps", device="cpu") as workspace:
         assert model.info()["id"] in workspace.state(workspace.slides[0])["settings"]
+
+
+def test_a_stored_class_with_a_non_breaking_space_keeps_its_labels(opened, slide, tmp_path):
+    with opened(slide, folder=(folder := tmp_path / "labels")) as workspace:
+        draw_two(workspace)
+        before = areas(workspace)
+    for file in (*folder.glob("*.json"), *folder.glob("*.geojson")):
+        file.write_text(file.read_text().replace('"blue"', r'"blue\u00a0cells"'))
+    with opened(slide, folder=folder) as workspace:
+        assert areas(workspace) == {"blue\u00a0cells": before["blue"], "pink": before["pink"]}
+        assert len(workspace.drawings.classes) == 2
+        with pytest.raises(TissuefitError, match="already a class"):
+            workspace.drawings.set_class(None, "blue cells")

@@ -120,9 +120,14 @@ def _listed(names: str | Iterable[str]) -> list[str]:
     ]
 
 
+def with_ordinary_spaces(name: str) -> str:
+    """Replace non-breaking and other special spaces, which look the same as an ordinary one."""
+    return "".join(" " if unicodedata.category(letter) == "Zs" else letter for letter in name)
+
+
 def plain_name(label: str, where: object) -> str:
-    """A class name in one Unicode form, with no spaces around it."""
-    label = unicodedata.normalize("NFC", label.strip())
+    """A class name in one Unicode form, with ordinary spaces inside it and none around it."""
+    label = with_ordinary_spaces(unicodedata.normalize("NFC", label.strip()))
     if not label or any(unicodedata.category(letter) in {"Cc", "Cs"} for letter in label):
         raise TissuefitError(
             f"{where}: the class name {label!r} is blank, or not plain text. Rename it."

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tissuefit.common.colours import Colour, assign_colours
 from tissuefit.common.errors import TissuefitError
-from tissuefit.data.classes import MAX_CLASSES, UNFAMILIAR, plain_name
+from tissuefit.data.classes import MAX_CLASSES, UNFAMILIAR, plain_name, with_ordinary_spaces
 from tissuefit.model.classifier import Classifier
 from tissuefit.slides.annotations.layers import resolve_overlaps
 from tissuefit.slides.annotations.shapes import Shape, is_ignored
@@ -73,7 +73,9 @@ class Drawings:
         drawing: Drawing = {}
         for label, area in resolve_overlaps(shapes).classes.items() if shapes else ():
             if label != UNFAMILIAR and not area.is_empty:
-                number = self._number(plain_name(label, name), colours.get(label))
+                is_known = any(known.name == label for known in self.classes.values())
+                class_name = label if is_known else plain_name(label, name)
+                number = self._number(class_name, colours.get(label))
                 drawing[number] = area.union(drawing[number]) if number in drawing else area
         self.drawn[name] = drawing
 
@@ -176,8 +178,8 @@ class Drawings:
         return self.classes[number]
 
     def _check_name(self, name: str, number: int | None) -> None:
-        others = [known.name.casefold() for n, known in self.classes.items() if n != number]
-        if name.casefold() in others:
+        others = [known.name for n, known in self.classes.items() if n != number]
+        if name.casefold() in (with_ordinary_spaces(other).casefold() for other in others):
             raise TissuefitError(f"There is already a class {name!r}. Rename or merge one of them.")
         if name == UNFAMILIAR or is_ignored(name) or len(name) > MAX_NAME:
             raise TissuefitError(
@@ -187,16 +189,17 @@ class Drawings:
 
     def _number(self, name: str, colour: Colour | None) -> int:
         """The number of the class of this name, which is added if there is none."""
-        for number, known in self.classes.items():
-            if known.name.casefold() == name.casefold():
-                return number
+        for spelling in (str, with_ordinary_spaces):  # A stored name may have special spaces.
+            for number, known in self.classes.items():
+                if spelling(known.name).casefold() == name.casefold():
+                    return number
         self.classes[number := next(self._new_numbers)] = self._new_class(name, colour)
         return number
 
     def _number_of_origin(self, name: str, colour: Colour) -> int:
         """The number of a class of the starting model, which may have been renamed since."""
         for number, known in self.classes.items():
-            if known.origin == name:
+            if known.origin and name in {known.origin, with_ordinary_spaces(known.origin)}:
                 return number
         number = self._number(name, colour)
         self.classes[number] = replace(self.classes[number], origin=name)
