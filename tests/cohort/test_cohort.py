@@ -218,3 +218,24 @@ def test_pen_is_left_out_unless_asked_for(model, picture, tmp_path):
     assert plain["tissue_area_px"] == pytest.approx(800 * 600, rel=0.03)
     assert plain["ink_area_px"] == pytest.approx(150 * 1100, rel=0.1)
     assert kept["tissue_area_px"] > 800 * 600 + 150 * 1100
+
+
+@pytest.mark.parametrize("deleted", ["nothing", "file", "folder"])
+def test_an_unlisted_slide_in_a_folder_of_its_own_fails_only_if_it_was_deleted(
+    model, tmp_path, deleted
+):
+    table, maps = tmp_path / "cohort.csv", tmp_path / "maps"
+    for name in "ab":
+        (folder := tmp_path / name / "scans").mkdir(parents=True)
+        write_slide(folder / f"{name}.tif", tissue("blue", 200, 200, ord(name)), 0.5)
+    table.write_text("slide,patient\na/scans/a.tif,P1\nb/scans/b.tif,P2\n")
+    model.map_all(table, maps)
+    table.write_text("slide,patient\na/scans/a.tif,P1\n")
+    if deleted != "nothing":
+        (folder / "b.tif").unlink()
+    if deleted == "folder":
+        folder.rmdir()
+    with pytest.warns(UserWarning, match="no longer"):
+        model.map_all(table, maps)
+    statuses = [row["status"] for row in read_csv(maps / "slides.csv")]
+    assert statuses == ["ok", "ok" if deleted == "nothing" else "failed"]

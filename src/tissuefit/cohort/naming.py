@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from tissuefit.slides.identity import SlideIdentity, find_gone, recognise
+from tissuefit.slides.identity import SlideIdentity, find_gone, is_deleted, recognise
 from tissuefit.slides.readers import stem_of
 
 _RESERVED_ON_WINDOWS = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?= *(\.|$))", re.IGNORECASE)
@@ -37,11 +37,11 @@ def name_results(
     ``listed_before`` names the results whose slides were listed, in an earlier run, by the input
     tables that this run was given.
     """
-    gone, places = (
-        find_gone(earlier, slides, searched),
-        {identity.place for identity in slides.values()},
-    )
-    moved = gone | {name for name in listed_before if earlier[name].place not in places}
+    places = {identity.place for identity in slides.values()}
+    unlisted = {name for name in listed_before if earlier[name].place not in places}
+    gone = find_gone(earlier, slides, searched)
+    gone |= {name for name in unlisted if is_deleted(earlier[name], slides)}
+    moved = gone | unlisted
     known = recognise(slides, earlier, moved, rescans=True)
     kept = {
         path: name

@@ -90,6 +90,29 @@ def find_gone(
     return {name for name, old in earlier.items() if is_gone(old)}
 
 
+def is_deleted(old: SlideIdentity, slides: Iterable[Path]) -> bool:
+    """Whether an earlier slide's file is gone, whichever folder it was in.
+
+    Its folders are known only by their hashes. They are found by going down from the nearest one
+    that also holds any of ``slides``.
+    """
+    known = {
+        _hash(above): above for path in slides for above in Path(os.path.abspath(path)).parents
+    }
+    depth = next((depth for depth, above in enumerate(old.folders) if above in known), None)
+    if depth is None:
+        return False
+    folder = known[old.folders[depth]]
+    for wanted in reversed(old.folders[:depth]):
+        try:
+            folder = next(inner for inner in folder.iterdir() if _hash(inner) == wanted)
+        except StopIteration:
+            return True
+        except OSError:  # A folder that cannot be listed may still hold it.
+            return False
+    return not os.path.exists(folder / old.file)
+
+
 def recognise(
     slides: Mapping[Path, SlideIdentity],
     earlier: Mapping[str, SlideIdentity],
