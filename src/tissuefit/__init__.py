@@ -31,6 +31,10 @@ os.environ.update(
     OPENVINO_TELEMETRY_OPTOUT="1", HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1"
 )
 
+# By default, the idle threads of PyTorch and NumPy spin, and take the cores that others need.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 __version__ = VERSION
 __all__ = [
     "AccuracyEstimate",
