@@ -155,6 +155,6 @@ def test_a_special_space_in_a_class_name_is_an_ordinary_one(model, tmp_path):
         (["blue\u00a0cells", "pink"], ["blue cells", "pink"]),
         (["a b", "a\u00a0b"], ["a b", "a\u00a0b"]),
     ):
-        earlier = replace(model._classifier, counts=dict.fromkeys(stored, 10))
+        earlier = replace(model._classifier, counts=dict.fromkeys([*stored, "purple"], 10))
         io.save(earlier, tmp_path / "m.tfit", bundle=False, summary=True, overwrite=True)
-        assert list(tissuefit.load(tmp_path / "m.tfit").classes) == opened
+        assert list(tissuefit.load(tmp_path / "m.tfit").classes) == [*opened, "purple"]

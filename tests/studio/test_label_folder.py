@@ -359,7 +359,7 @@ def test_reviewed_maps_bring_their_model_to_a_used_folder(opened, slide, model, 
 
 def test_a_stored_class_with_a_non_breaking_space_keeps_its_labels(opened, slide, tmp_path):
     with opened(slide, folder=(folder := tmp_path / "labels")) as workspace:
-        draw_two(workspace)
+        draw_two(workspace, workspace.slides[0])
         before = areas(workspace)
     for file in (*folder.glob("*.json"), *folder.glob("*.geojson")):
         file.write_text(file.read_text().replace('"blue"', r'"blue\u00a0cells"'))

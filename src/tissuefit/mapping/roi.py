@@ -17,7 +17,7 @@ from tissuefit.common.wording import short_list
 from tissuefit.data.slide_list import SUMMARY, ListedSlide, is_map_folder
 from tissuefit.mapping.areas import Bed
 from tissuefit.mapping.pixel_predictions import PixelPredictions
-from tissuefit.slides import raster
+from tissuefit.slides import raster, tracing
 from tissuefit.slides.annotations import files
 from tissuefit.slides.annotations.layers import as_drawn
 from tissuefit.slides.annotations.pairing import pair
@@ -152,7 +152,7 @@ def dilate_and_fill(found: Bools, margin: float, smallest: int) -> Bools:
 def trace_outline(inside: Bools, size: Size) -> Area:
     """Trace a mask that spans a slide of this size, as an outline in the slide's pixels."""
     scale = np.divide(size, inside.shape[::-1])
-    return shapely.transform(shapely.multipolygons(raster.polygons(inside)), lambda xy: xy * scale)
+    return shapely.transform(shapely.multipolygons(tracing.polygons(inside)), lambda xy: xy * scale)
 
 
 def rasterise_regions(regions: Mapping[str, Area], size: Size, shape: tuple[int, ...]) -> Bools:

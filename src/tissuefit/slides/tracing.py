@@ -59,7 +59,7 @@ def _corners(padded: Bools) -> tuple[Ints, Ints]:
     """
     across, down = padded[:, 1:] ^ padded[:, :-1], padded[1:] ^ padded[:-1]
     is_corner = (across[1:] | across[:-1]) & (down[:, 1:] | down[:, :-1])
-    y, x = np.divmod(np.flatnonzero(is_corner), is_corner.shape[1])
+    y, x = np.unravel_index(np.flatnonzero(is_corner), is_corner.shape)
     components = np.asarray(cv2.connectedComponents(padded.view(np.uint8), connectivity=4)[1])
     around = components[y[:, None] + (1, 1, 0, 0), x[:, None] + (1, 0, 0, 1)]
     return np.column_stack([x, y]), around.astype(int)

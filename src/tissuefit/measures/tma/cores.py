@@ -21,7 +21,7 @@ from tissuefit.measures.tma.layout import Layout, LayoutCore
 from tissuefit.measures.tma.matching import check_lost_lines, match_layout
 from tissuefit.measures.tma.names import MAX_LINES, parse_place, place_name
 from tissuefit.measures.tma.pieces import TissuePieces, find_pieces
-from tissuefit.slides import raster
+from tissuefit.slides import raster, tracing
 from tissuefit.slides.annotations.shapes import Area
 
 #: A place with this share of a whole core surely holds one, and a piece of this size is no debris.
@@ -200,5 +200,5 @@ def _trace(pixels: Ints, scale: Floats) -> Area:
     corner = pixels.min(0)
     region = np.zeros((pixels.max(0) - corner + 1)[::-1], bool)
     region[*(pixels - corner).T[::-1]] = True
-    outline = shapely.multipolygons(raster.polygons(region))
+    outline = shapely.multipolygons(tracing.polygons(region))
     return shapely.transform(outline, lambda points: (points + corner) * scale)
