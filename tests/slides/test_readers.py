@@ -153,3 +153,10 @@ def test_patches_keep_their_exact_pixels_when_the_scan_is_finer_than_the_model(p
     with open_slide(path) as slide:
         patch = View(slide, slide.mpp, 0.5).read(200, 200, (224, 224))
     assert np.array_equal(patch, np.asarray(whole.reduce(2)))
+
+
+@pytest.mark.parametrize("reduction", [2, 4, 8])
+def test_reduced_decoding_shows_none_of_the_last_tiles_padding(tmp_path, reduction):
+    path = write_slide(tmp_path / "s.tif", np.full((1503, 1503, 3), 240, np.uint8), 0.5, 1)
+    with open_slide(path) as slide:
+        assert overview(slide, (1503 // reduction,) * 2).min() > 230

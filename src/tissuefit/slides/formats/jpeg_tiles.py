@@ -9,7 +9,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from tissuefit.common.types import Pixels, Size
 from tissuefit.slides.formats.tiles import assemble
-from tissuefit.slides.pixels import MAX_DECODED_PIXELS
+from tissuefit.slides.pixels import MAX_DECODED_PIXELS, mirror_to
 
 _CACHE_BYTES, _CACHED_ROWS = 128 << 20, 8
 #: Adobe's marker, which tells a decoder that the channels are RGB and not YCbCr.
@@ -39,9 +39,13 @@ class JpegTiles:
 
     def read(self, left: int, top: int, size: Size, reduction: int = 1) -> Pixels:
         """A box of the level, as it is when it is decoded this many times smaller."""
-        tile_at = partial(self._tile_at, reduction)
-        tile, whole = _reduced(self._tile, reduction), _reduced(self._whole, reduction)
-        return assemble(tile_at, tile, whole, (left, top), size)
+        tile_at, tile = partial(self._tile_at, reduction), _reduced(self._tile, reduction)
+        # A pixel that the level's edge cuts would be blended with the tile's padding, so the last
+        # whole pixel is repeated in its place.
+        width, height = (side // reduction for side in self._whole)
+        left, top = min(left, width - 1), min(top, height - 1)
+        inside = min(size[0], width - left), min(size[1], height - top)
+        return mirror_to(assemble(tile_at, tile, (width, height), (left, top), inside), size)
 
     def close(self) -> None:
         self._tile_at.cache_clear()
