@@ -115,6 +115,8 @@ def compile_decoder(network: DecoderProgram) -> CompiledDecoder:
     ]
     file = cache.entry_path(".f32.blob", network.identity, shapes, *_platform())
     settings = _throughput() | {"NUM_STREAMS": "1", "INFERENCE_PRECISION_HINT": "f32"}
+    # Otherwise it keeps megabytes of kernels for every size of block that it has ever seen.
+    settings["CPU_RUNTIME_CACHE_CAPACITY"] = "100"
     try:
         compiled = _core().import_model(io.BytesIO(file.read_bytes()), "CPU", settings)
     except OSError, RuntimeError:
