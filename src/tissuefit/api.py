@@ -494,6 +494,7 @@ class Model(TabularResult):
         scale = StatedScale(mpp, force_mpp)
         selection = LabelSelection(scale, merge, ignore, max_per_class, magnification, binary, seed)
         given = attach_labels(data, labels, masks, classes, groups)
+        selection = dataclasses.replace(selection, spellings=self.classes)
         labelled = read_labelled(given, selection, self._classifier.geometry)
         return Model(update(self._classifier, labelled, options))
 

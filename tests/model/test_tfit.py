@@ -145,16 +145,18 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, data):
     assert outcome == tissuefit.info(original) or "m.tfit: is damaged" in outcome
 
 
-def test_a_special_space_in_a_class_name_is_an_ordinary_one(model, tmp_path):
+def test_a_special_space_in_a_class_name_is_an_ordinary_one(model, unseen, tmp_path):
     images = [tissue(name, 64, 64, seed) for name in ("blue", "pink") for seed in range(6)]
     labels = ["tumour bed", "tumour\u00a0bed", "tumour\u202fbed"] * 2 + ["fat"] * 6
     fitted = tissuefit.fit(images, labels, method="handcrafted")
     assert list(fitted.classes) == ["fat", "tumour bed"]
 
-    for stored, opened in (
-        (["blue\u00a0cells", "pink"], ["blue cells", "pink"]),
-        (["a b", "a\u00a0b"], ["a b", "a\u00a0b"]),
-    ):
-        earlier = replace(model._classifier, counts=dict.fromkeys([*stored, "purple"], 10))
-        io.save(earlier, tmp_path / "m.tfit", bundle=False, summary=True, overwrite=True)
-        assert list(tissuefit.load(tmp_path / "m.tfit").classes) == [*opened, "purple"]
+    stored = ["blue\u00a0cells", "pink", "purple"]
+    earlier = replace(model._classifier, counts=dict.fromkeys(stored, 10))
+    io.save(earlier, tmp_path / "m.tfit", bundle=False, summary=True, overwrite=True)
+    opened = tissuefit.load(tmp_path / "m.tfit")
+    assert list(opened.classes) == stored
+    for spelling in ("blue cells", stored[0]):
+        merge = {spelling: "blue"}
+        assert opened.evaluate(unseen, merge=merge).metrics["accuracy"] == 1
+        assert list(opened.update(unseen, merge=merge).classes) == stored

@@ -20,9 +20,21 @@ Merges = Mapping[str, str | Iterable[str]]
 
 
 class ClassRenaming:
-    """Maps each label in the data to its final class name, or to None if it is ignored."""
+    """Maps each label in the data to its final class name, or to None if it is ignored.
 
-    def __init__(self, merge: Merges | None, ignore: str | Iterable[str] | None) -> None:
+    Args:
+        spellings: The classes of a model. A label takes its spelling from them, because a stored
+            model may have a special space in a name.
+    """
+
+    def __init__(
+        self,
+        merge: Merges | None,
+        ignore: str | Iterable[str] | None,
+        spellings: Collection[str] = (),
+    ) -> None:
+        self._spellings = {with_ordinary_spaces(name): name for name in spellings}
+        self._spellings |= {name: name for name in spellings}
         renamings: list[tuple[str, str | None]] = [(old, None) for old in _listed(ignore or ())]
         renamings += [
             (old, plain_name(new, argument("merge")))
@@ -50,26 +62,37 @@ class ClassRenaming:
                     f"{argument('merge', {'Other': name})}.",
                     stacklevel=2,
                 )
-            self._seen[label] = None if name in {*self.ignored, UNFAMILIAR} else name
+            self._seen[label] = None if name in {*self.ignored, UNFAMILIAR} else self._spelt(name)
         return self._seen[label]
 
     def peek(self, label: str) -> str | None:
         """A label's final name, without noting that the data has it."""
-        return self._names.get(plain := plain_name(label, label), plain)
+        return self._spelt(self._names.get(plain := plain_name(label, label), plain))
 
     def of_model(self, classes: Iterable[str]) -> list[str]:
         """The final name of each of a model's classes. The target of a merge keeps its name."""
         targets = set(self._names.values())
-        return [name if name in targets else self._names.get(name) or name for name in classes]
+        plain_names = {name: with_ordinary_spaces(name) for name in classes}
+        return [
+            name if plain in targets else self._spelt(self._names.get(plain)) or name
+            for name, plain in plain_names.items()
+        ]
 
     def check_all_found(self, where: str, others: Iterable[str] = ()) -> None:
         """Refuse a merged or ignored name that is not in the data, as it is probably mistyped."""
         found = {plain_name(label, where) for label in self._seen}
-        if absent := self._names.keys() - found - {*self._names.values(), *others}:
+        if (
+            absent := self._names.keys()
+            - found
+            - {*self._names.values(), *map(with_ordinary_spaces, others)}
+        ):
             raise TissuefitError(
                 f"{where}: has no class {min(absent)!r} to merge or ignore. Its classes are "
                 f"{', '.join(map(repr, sorted(found)[:30]))}."
             )
+
+    def _spelt(self, name: str | None) -> str | None:
+        return name and self._spellings.get(name, name)
 
 
 def check_count(names: Collection[str], where: str) -> None:

@@ -40,6 +40,7 @@ class LabelSelection:
         has_every_name: Whether each class that is merged or ignored must occur in the data. This
             catches a mistyped name.
         model_classes: The classes of a model, which a merge may name even if the data lacks them.
+        spellings: The classes of a model, whose spelling the labels take.
     """
 
     scale: StatedScale = field(default_factory=StatedScale)
@@ -51,6 +52,7 @@ class LabelSelection:
     seed: int = 0
     has_every_name: bool = True
     model_classes: Sequence[str] = ()
+    spellings: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.max_per_class, Integral) and self.max_per_class > 0):
@@ -115,7 +117,7 @@ def read_labelled(
     check_mpp(target_mpp, "target_mpp")
     check_patch_side(patch_side)
     sources = sort_sources(data)
-    rename = ClassRenaming(selection.merge, selection.ignore)
+    rename = ClassRenaming(selection.merge, selection.ignore, selection.spellings)
     examples = read_patch_examples(sources.patch_sources, rename, selection.binary)
     examples = _at_magnification(examples, selection.magnification, sources.where)
 

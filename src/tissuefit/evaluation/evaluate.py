@@ -119,10 +119,10 @@ def evaluate(
     from tissuefit.evaluation.metrics import classification_metrics
     from tissuefit.evaluation.pictures import best_median_and_worst
 
-    selection = replace(selection, model_classes=classifier.classes)
+    selection = replace(selection, model_classes=classifier.classes, spellings=classifier.classes)
     labelled = read_labelled(data, selection, classifier.geometry)
     examples = labelled.examples
-    names = ClassRenaming(selection.merge, None).of_model(classifier.classes)
+    names = ClassRenaming(selection.merge, None, classifier.classes).of_model(classifier.classes)
     colours: dict[str, Colour] = {}
     for name, colour in zip(names, classifier.class_colours.values(), strict=True):
         colours.setdefault(name, colour)

@@ -16,7 +16,6 @@ from tissuefit.common.inputs import existing_path
 from tissuefit.common.outputs import staged_file
 from tissuefit.common.types import PathLike, Pixels
 from tissuefit.common.version import VERSION
-from tissuefit.data.classes import with_ordinary_spaces
 from tissuefit.features.encoder import EncoderExtractor
 from tissuefit.features.ensemble import EnsembleExtractor
 from tissuefit.features.extractor import Extractor
@@ -230,18 +229,7 @@ def load(path: PathLike) -> Classifier:
                 f"{path}: is a version {version} model, and tissuefit {VERSION} reads up to "
                 f"version {FORMAT_VERSION}. Upgrade tissuefit."
             )
-        return _read_classifier(archive, _read_manifest(text))
-
-
-def _read_manifest(text: bytes) -> _Manifest:
-    """Give class names ordinary spaces, as labels get, unless two classes would share a name."""
-    manifest = msgspec.json.decode(text, type=_Manifest)
-    names = [entry.name for entry in manifest.classes]
-    spellings = list(map(with_ordinary_spaces, names))
-    for name, spelling in zip(names, spellings, strict=True):
-        if spellings.count(spelling) == 1:
-            text = text.replace(msgspec.json.encode(name), msgspec.json.encode(spelling))
-    return msgspec.json.decode(text, type=_Manifest)
+        return _read_classifier(archive, msgspec.json.decode(text, type=_Manifest))
 
 
 def _read_classifier(archive: zipfile.ZipFile, manifest: _Manifest) -> Classifier:

@@ -199,7 +199,7 @@ class Drawings:
     def _number_of_origin(self, name: str, colour: Colour) -> int:
         """The number of a class of the starting model, which may have been renamed since."""
         for number, known in self.classes.items():
-            if known.origin and name in {known.origin, with_ordinary_spaces(known.origin)}:
+            if known.origin == name:
                 return number
         number = self._number(name, colour)
         self.classes[number] = replace(self.classes[number], origin=name)
