@@ -95,6 +95,21 @@ def test_finely_mixed_stroma_keeps_its_share(kather, tmp_path):
     assert np.abs(errors).mean() < 5
 
 
+def test_the_main_job_from_the_command_line(tmp_path):
+    for command in (
+        ("fit", DATA / "kather2019-val", "--mpp", 0.5, "-o", "crc.tfit"),
+        ("map", "crc.tfit", DATA / "slides" / "CMU-1-Small-Region.svs", "-o", "maps"),
+    ):
+        result = python("-m", "tissuefit", *command, cwd=tmp_path)
+        assert result.returncode == 0
+    assert result.stderr.count("\n") == result.stderr.count("is mostly unfamiliar")
+    summary = json.loads((tmp_path / "maps/CMU-1-Small-Region/summary.json").read_text())
+    assert len(summary["classes"]) == 9
+    # The section fills about two fifths of a scan of 1.108 by 1.481 mm.
+    assert summary["tissue_area_mm2"] == pytest.approx(0.4 * 1.108 * 1.481, rel=0.15)
+
+
+@pytest.mark.usefixtures("few_synthetic_patches")
 def test_regions_drawn_on_one_slide_map_another_as_well_as_their_patches_do(tmp_path):
     (drawn, picture, labels, names), (unseen, _, truth, _) = round_trip.mosaics(tmp_path, 3600)
     round_trip.write_drawing(tmp_path / "drawn.geojson", round_trip.trace(labels, names))
@@ -106,6 +121,7 @@ def test_regions_drawn_on_one_slide_map_another_as_well_as_their_patches_do(tmp_
     assert from_regions > max(from_folders - 0.02, 0.8)
 
 
+@pytest.mark.usefixtures("few_synthetic_patches")
 def test_the_default_maps_lung_as_its_pathologists_did(tmp_path):
     """Release 0.3.0 has a mean IoU of 0.33 here, and a share error of 46 points."""
     lung = masked_sets.lung()
@@ -121,17 +137,3 @@ def test_the_default_maps_lung_as_its_pathologists_did(tmp_path):
     found = [float(row["share"].replace("NA", "inf")) for row in rows if row["class"] == "Tumor"]
     true = [np.mean(truth[truth < 2] == 0) for truth in (section.truth() for section in lung.test)]
     assert np.median(np.abs(np.subtract(found, true))) < 0.15
-
-
-def test_the_main_job_from_the_command_line(tmp_path):
-    for command in (
-        ("fit", DATA / "kather2019-val", "--mpp", 0.5, "-o", "crc.tfit"),
-        ("map", "crc.tfit", DATA / "slides" / "CMU-1-Small-Region.svs", "-o", "maps"),
-    ):
-        result = python("-m", "tissuefit", *command, cwd=tmp_path)
-        assert result.returncode == 0
-    assert result.stderr.count("\n") == result.stderr.count("is mostly unfamiliar")
-    summary = json.loads((tmp_path / "maps/CMU-1-Small-Region/summary.json").read_text())
-    assert len(summary["classes"]) == 9
-    # The section fills about two fifths of a scan of 1.108 by 1.481 mm.
-    assert summary["tissue_area_mm2"] == pytest.approx(0.4 * 1.108 * 1.481, rel=0.15)
